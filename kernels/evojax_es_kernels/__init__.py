@@ -1,0 +1,1 @@
+"""The hot array code of evojax-es. It knows arrays and platforms, and nothing of evolution."""

@@ -1,0 +1,146 @@
+"""Stable ordering by several keys, the most significant first. A key is a vector of `uint32` or `bool`."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Keys = Sequence[Array]
+
+LAST = np.uint32(2**32 - 1)
+_MOST_COUNTED = 512
+_MOST_BY_DIGITS = 2**20
+_UNROLLED = 16
+
+
+def keys_of(values: Array) -> list[Array]:
+    """Keys that order as these numbers do: one, or two for 64 bits. The zeros tie, and NaN comes last."""
+    if values.dtype.itemsize < 4:
+        values = values.astype(jnp.float32)
+    width = 8 * values.dtype.itemsize
+    unsigned = np.dtype(f"uint{width}")
+    sign = unsigned.type(1 << (width - 1))
+    key = lax.bitcast_convert_type(values, unsigned)
+    if jnp.issubdtype(values.dtype, jnp.floating):
+        key = jnp.where(jnp.isnan(values), ~unsigned.type(0), jnp.where(key > sign, ~key, key | sign))
+    elif jnp.issubdtype(values.dtype, jnp.signedinteger):
+        key = key ^ sign
+    return [key] if width == 32 else [(key >> 32).astype(jnp.uint32), key.astype(jnp.uint32)]
+
+
+def precedes(first: Keys, second: Keys, on_tie: Array | bool) -> Array:
+    """Whether `first` comes before `second`, element by element."""
+    result = jnp.asarray(on_tie)
+    for one, other in zip(first[::-1], second[::-1], strict=True):
+        result = (one < other) | ((one == other) & result)
+    return result
+
+
+def take(values: Array, rows: Array) -> Array:
+    """`values[rows]` for rows known to be in range, which saves the checks."""
+    return values.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put_back(values: Array, permutation: Array) -> Array:
+    """Undo `take(..., permutation)`."""
+    target = jnp.zeros_like(values).at[permutation]
+    return target.set(values, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def differs_from_next(keys: Keys) -> Array:
+    """For keys in order: which elements are the last of their kind."""
+    differs = functools.reduce(jnp.logical_or, [key[:-1] != key[1:] for key in keys])
+    return jnp.append(differs, True)
+
+
+def argmin(keys: Keys) -> Array:
+    """The first index of the least element, in one pass."""
+
+    def lesser(one: Keys, other: Keys) -> Keys:
+        keep = precedes(one, other, False)
+        return [lax.select(keep, a, b) for a, b in zip(one, other, strict=True)]
+
+    operands = [*(key.astype(jnp.uint32) for key in keys), lax.iota("uint32", len(keys[0]))]
+    return lax.reduce(operands, [LAST] * len(operands), lesser, (0,))[-1].astype(jnp.int32)
+
+
+def order(keys: Keys) -> Array:
+    """The indices that sort the elements."""
+    size = len(keys[0])
+    if size <= _MOST_COUNTED:
+        return _invert(positions_by_counting(keys))
+    if size > _MOST_BY_DIGITS:
+        return order_by_comparing(keys)
+    return lax.platform_dependent(keys, cpu=order_by_digits, default=order_by_comparing)
+
+
+def positions(keys: Keys) -> Array:
+    """Where each element stands once sorted: the inverse of `order`."""
+    return positions_by_counting(keys) if len(keys[0]) <= _MOST_COUNTED else _invert(order(keys))
+
+
+def _invert(permutation: Array) -> Array:
+    return put_back(lax.iota("int32", len(permutation)), permutation)
+
+
+def order_by_comparing(keys: Keys) -> Array:
+    """XLA's own sort."""
+    return lax.sort((*keys, lax.iota("int32", len(keys[0]))), num_keys=len(keys))[-1]
+
+
+def order_by_digits(keys: Keys) -> Array:
+    """A radix sort whose passes each sort one word: a digit of the key above the element's place so far.
+
+    On a CPU, XLA sorts a lone `uint32` array ten times faster than one with a companion.
+    """
+    size = len(keys[0])
+    place_bits = max(1, (size - 1).bit_length())
+    place = lax.iota("uint32", size)
+    permutation = None
+    for digit in _digits(keys, 32 - place_bits):
+        current = digit if permutation is None else take(digit, permutation)
+        moved = (lax.sort(current << place_bits | place) & (2**place_bits - 1)).astype(jnp.int32)
+        permutation = moved if permutation is None else take(permutation, moved)
+    assert permutation is not None
+    return permutation
+
+
+def _digits(keys: Keys, width: int) -> list[Array]:
+    """The keys as one long number, cut into digits of this many bits, the least significant first."""
+    digits: list[Array] = []
+    filled = width
+    for key in keys[::-1]:
+        left, rest = (1 if key.dtype == bool else 32), key.astype(jnp.uint32)
+        while left:
+            if filled == width:
+                digits.append(jnp.zeros_like(rest))
+                filled = 0
+            taken = min(left, width - filled)
+            digits[-1] |= (rest & np.uint32(2**taken - 1)) << filled
+            rest, left, filled = rest >> taken, left - taken, filled + taken
+    return digits
+
+
+def positions_by_counting(keys: Keys) -> Array:
+    """Count the elements before each one. Quadratic, but all in vector registers, so it wins on short inputs."""
+    size = len(keys[0])
+    keys = lax.optimization_barrier([key.astype(jnp.uint32) for key in keys])
+    trips = -(-size // _UNROLLED)
+    width = -(-size // trips)
+    rivals = [jnp.pad(key, (0, trips * width - size), constant_values=LAST).reshape(trips, width) for key in keys]
+
+    def add_rivals(count: Array, group: tuple[Array, Keys]) -> tuple[Array, None]:
+        start, group_keys = group
+        for offset in range(width):
+            count = _count_one(count, keys, [lax.index_in_dim(k, offset, 0, False) for k in group_keys], start + offset)
+        return count, None
+
+    return lax.scan(add_rivals, jnp.zeros(size, jnp.int32), (lax.iota("int32", trips) * width, rivals))[0]
+
+
+@jax.jit
+def _count_one(count: Array, keys: Keys, rival: Keys, rival_index: Array) -> Array:
+    return count + precedes(rival, keys, rival_index < lax.iota("int32", len(count))).astype(jnp.int32)

@@ -1,0 +1,80 @@
+"""What depends on the hardware: compiler options, and how much work suits a device."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# XLA leaves half of each AVX-512 register unused unless asked. Other hardware ignores the option.
+COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+_CPU_BLOCK_VALUES = 2**16
+_CPU_BLOCK_JOBS = 128
+_ACCELERATOR_BLOCK_VALUES = 2**26
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
+
+def is_tracing() -> bool:
+    """Whether the caller is inside `jit`, `vmap` or another transformation."""
+    return get_opaque_trace_state() != _UNTRANSFORMED
+
+
+def compiled(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`jax.jit` with the named arguments static, and with our options where JAX takes them: at the outermost call."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        outermost = jax.jit(function, static_argnames=static, compiler_options=COMPILER_OPTIONS)
+        nested = jax.jit(function, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            return (nested if is_tracing() else outermost)(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def _on_cpu() -> bool:
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
+
+
+def workers() -> int:
+    """How many programs to run side by side. One small program keeps only one CPU core busy."""
+    if not _on_cpu():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def with_current_settings(function: Callable[P, R]) -> Callable[P, R]:
+    """For another thread, which would not see the JAX settings that this one entered through `with`."""
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
+    precision = jax.config.jax_default_matmul_precision
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def block_size(jobs: int, values_each: int) -> int:
+    """How many independent jobs to batch: what a CPU core's cache holds, or enough to fill an accelerator.
+
+    The blocks come out equal, and as many for each worker, so that the last is hardly padded.
+    """
+    if _on_cpu():
+        capacity = max(1, min(_CPU_BLOCK_VALUES // values_each, _CPU_BLOCK_JOBS))
+    else:
+        capacity = max(1, _ACCELERATOR_BLOCK_VALUES // values_each)
+    rounds = -(-jobs // (capacity * workers()))
+    return -(-jobs // (rounds * workers()))
