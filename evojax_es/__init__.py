@@ -1,0 +1,45 @@
+"""A batch evolution engine in pure functional JAX: many populations and seeds in lockstep."""
+
+from evojax_es import mutation, pareto, problems, recombination, selection
+from evojax_es.algorithms import DES, MMES, OnePlusOneES
+from evojax_es.analysis.sweep import Sweep, sweep
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.comparison import Evaluation, Population, Score
+from evojax_es.core.layout import Variables
+from evojax_es.core.node import static
+from evojax_es.core.problem import Problem
+from evojax_es.core.spaces import Bits, Categorical, Integer, Real, like
+from evojax_es.core.state import Batch, State
+from evojax_es.running.result import Result
+from evojax_es.running.run import run
+from evojax_es.running.status import Status
+
+__all__ = [
+    "DES",
+    "MMES",
+    "Algorithm",
+    "Batch",
+    "Bits",
+    "Categorical",
+    "Evaluation",
+    "Integer",
+    "OnePlusOneES",
+    "Population",
+    "Problem",
+    "Real",
+    "Result",
+    "Score",
+    "State",
+    "Status",
+    "Sweep",
+    "Variables",
+    "like",
+    "mutation",
+    "pareto",
+    "problems",
+    "recombination",
+    "run",
+    "selection",
+    "static",
+    "sweep",
+]

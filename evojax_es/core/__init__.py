@@ -1,0 +1,1 @@
+"""Spaces, problems, the comparison rule and the protocol that every algorithm follows."""

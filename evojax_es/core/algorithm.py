@@ -1,0 +1,205 @@
+"""The protocol: an algorithm says how it starts, proposes and updates, and gets init, ask and tell for that."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_es.core import wide
+from evojax_es.core.comparison import Evaluation, Population, Score, take, where
+from evojax_es.core.layout import KINDS, Variables
+from evojax_es.core.node import Node
+from evojax_es.core.problem import Problem
+from evojax_es.core.state import Batch, Initial, State
+from evojax_es.core.task import Task, as_evaluation
+from evojax_es_kernels import random
+from evojax_es_kernels.platform import compiled
+
+
+class Algorithm(Node):
+    """The base of every algorithm. A subclass is a frozen dataclass and a pytree.
+
+    A subclass gives `batch_size`, `start`, `propose` and `update`. It always minimizes, and compares through `Score`.
+    """
+
+    kinds: ClassVar[tuple[str, ...]] = ("real",)
+    several_objectives: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            if "check" in field.metadata and not (value is None and field.default is None):
+                self._set(**{field.name: field.metadata["check"](f"{type(self).__name__}.{field.name}", value)})
+
+    @classmethod
+    def misfit(cls, task: Task) -> str | None:
+        """What this algorithm cannot handle in the task, if anything."""
+        if task.objectives > 1 and not cls.several_objectives:
+            return "several objectives"
+        unfit = [kind for kind in KINDS if kind in task.layout.kinds and kind not in cls.kinds]
+        return " or ".join(unfit) + " variables" if unfit else None
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        """The values of the fields left at `None`, which follow the problem."""
+        return {}
+
+    @property
+    def batch_size(self) -> int:
+        """The number of rows that `propose` returns."""
+        raise NotImplementedError
+
+    @property
+    def initial_size(self) -> int:
+        """The least number of rows that `start` needs."""
+        return 1
+
+    def start(self, task: Task, population: Population) -> Any:
+        """The algorithm's own state, from the evaluated initial population."""
+        raise NotImplementedError
+
+    def propose(self, key: Array, task: Task, search: Any) -> Batch:
+        """The next candidates, all inside the space."""
+        raise NotImplementedError
+
+    def update(self, task: Task, search: Any, offspring: Population, notes: Any) -> Any:
+        """The algorithm's own state after a generation. Rows that were not live come as failures."""
+        raise NotImplementedError
+
+    def survivors(self, search: Any, latest: Population) -> Population:
+        """The answer where best-so-far is none: for several objectives, or (its best row) for a stochastic one."""
+        return latest
+
+    def resolve(self, task: Task) -> Self:
+        """This algorithm with every default filled in, or an error if it does not fit the task."""
+        if misfit := self.misfit(task):
+            fitting = ", ".join(name for name, other in catalogue().items() if not other.misfit(task))
+            raise ValueError(f"{type(self).__name__} cannot handle {misfit}; these can: {fitting}")
+        missing = {name: value for name, value in self.defaults(task).items() if getattr(self, name) is None}
+        resolved = self.replace(**missing) if missing else self
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if "check" in field.metadata and np.ndim(value := getattr(self, field.name)):
+                raise ValueError(f"{field.name} must be one number, got {value}: use sweep or jax.vmap for several")
+        return resolved
+
+    def init(self, key: Array, problem: Problem, x0: Any = None) -> State:
+        """The state before any evaluation. `x0`, a point or a batch in the user's structure, is asked first."""
+        task, _ = problem.prepare()
+        return _init(self.resolve(task), task, key, task.layout.check_start(x0))
+
+    def ask(self, state: State) -> tuple[Any, State]:
+        """The next batch of candidates. `state.live` marks the rows that count."""
+        arrays, state = _ask(self, state)
+        return state.task.layout.assemble(arrays), state
+
+    def tell(self, state: State, values: Any) -> State:
+        """Learn the values of the last `ask`: an array or an `Evaluation`, with a row for each candidate."""
+        if state.asked is None:
+            raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
+        return _tell(self, state, as_evaluation(values))
+
+
+def catalogue() -> dict[str, type[Algorithm]]:
+    """The library's algorithms, by name."""
+
+    def descendants(base: type[Algorithm]) -> Iterator[type[Algorithm]]:
+        for child in base.__subclasses__():
+            yield from (child, *descendants(child))
+
+    ours = (child for child in descendants(Algorithm) if child.__module__.startswith("evojax_es."))
+    return {child.__name__: child for child in sorted(ours, key=lambda child: child.__name__)}
+
+
+def draw_initial(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None) -> tuple[Array, Variables]:
+    """The words of the run's key, and the initial candidates."""
+    run_key, sample_key = random.split(key, 2)
+    return random.words_of(run_key), task.layout.sample(sample_key, algorithm.initial_size, x0)
+
+
+def begin(algorithm: Algorithm, task: Task, words: Array, population: Population, told: Array) -> State:
+    """The state once the rows `told` of the initial population are evaluated."""
+    search = algorithm.start(task, population)
+    counts = _count(jnp.zeros((3, 2), jnp.uint32), population.score, told, generations=0)
+    answer = _answer(algorithm, task, search, population, None)
+    return State(words, task, search, answer, counts, jnp.zeros(algorithm.batch_size, bool))
+
+
+def ask_offspring(algorithm: Algorithm, state: State) -> State:
+    """`ask`, after the initial population."""
+    next_key, key = random.split(random.key_of(state.key), 2)
+    batch = algorithm.propose(key, state.task, state.search)
+    live = jnp.ones(algorithm.batch_size, bool) if batch.live is None else batch.live
+    return state.replace(key=random.words_of(next_key), live=live, asked=batch)
+
+
+def tell_offspring(algorithm: Algorithm, state: State, score: Score) -> State:
+    """`tell`, after the initial population."""
+    assert state.asked is not None
+    offspring = Population(state.asked.variables, score.only(state.live))
+    search = algorithm.update(state.task, state.search, offspring, state.asked.notes)
+    answer = _answer(algorithm, state.task, search, offspring, state.answer)
+    counts = _count(state.counts, score, state.live, generations=1)
+    return state.replace(search=search, answer=answer, counts=counts, asked=None)
+
+
+def _answer(algorithm: Algorithm, task: Task, search: Any, latest: Population, before: Population | None) -> Population:
+    if task.objectives > 1:
+        return algorithm.survivors(search, latest)
+    if task.stochastic:
+        return algorithm.survivors(search, latest).best()
+    best = latest.best()
+    return best if before is None else where(best.score.beats(before.score), best, before)
+
+
+def _count(counts: Array, score: Score, live: Array, generations: int) -> Array:
+    evaluations, failures = jnp.sum(live, dtype=jnp.int32), jnp.sum(live & score.failed, dtype=jnp.int32)
+    return wide.add(counts, jnp.stack([evaluations, jnp.int32(generations), failures]))
+
+
+@compiled()
+def _init(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None) -> State:
+    words, variables = draw_initial(algorithm, task, key, x0)
+    population = Population(variables, task.unknown(len(variables)))
+    state = begin(algorithm, task, words, population, jnp.zeros(len(variables), bool))
+    return _strongly_typed(state.replace(initial=Initial(population, jnp.int32(0))))
+
+
+@compiled()
+def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], State]:
+    algorithm = algorithm.resolve(state.task)
+    asked = ask_offspring(algorithm, state)
+    assert asked.asked is not None
+    if (initial := state.initial) is not None:
+        rows = initial.told + lax.iota("int32", algorithm.batch_size)
+        size = len(initial.population)
+        first = take(initial.population.variables, jnp.minimum(rows, size - 1)), rows < size, state.key
+        variables, live, key = where(initial.pending, first, (asked.asked.variables, asked.live, asked.key))
+        asked = asked.replace(key=key, live=live, asked=asked.asked.replace(variables=variables))
+        assert asked.asked is not None
+    return state.task.layout.decode(asked.asked.variables), asked
+
+
+@compiled()
+def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> State:
+    algorithm = algorithm.resolve(state.task)
+    score = state.task.score(values, algorithm.batch_size)
+    if (initial := state.initial) is None:
+        return _strongly_typed(tell_offspring(algorithm, state, score))
+
+    def tell_initial() -> State:
+        size = len(initial.population)
+        rows = initial.told + lax.iota("int32", algorithm.batch_size)
+        scores = jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), initial.population.score, score)
+        population, told = initial.population.replace(score=scores), jnp.minimum(rows[-1] + 1, size)
+        begun = begin(algorithm, state.task, state.key, population, lax.iota("int32", size) < told)
+        return begun.replace(live=state.live, initial=Initial(population, told))
+
+    return _strongly_typed(lax.cond(initial.pending, tell_initial, lambda: tell_offspring(algorithm, state, score)))
+
+
+def _strongly_typed(state: State) -> State:
+    """An array made from a Python number is weakly typed until it is updated, which would cost a second trace."""
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf, state)

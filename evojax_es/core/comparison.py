@@ -1,0 +1,137 @@
+"""The one comparison rule.
+
+Feasible beats infeasible. Two feasible candidates compare by objective, two infeasible ones by total violation.
+A failed evaluation loses to everything.
+"""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_es.core.layout import Variables
+from evojax_es.core.node import Node
+from evojax_es_kernels import ordering
+
+EQUALITY_TOLERANCE = 1e-4
+
+
+class Evaluation(Node):
+    """What an objective with constraints returns. Feasible means `constraints` ≤ 0 and |`equalities`| ≤ 1e-4."""
+
+    objectives: Any
+    constraints: Any = None
+    equalities: Any = None
+
+    def violation(self) -> Array | None:
+        """For a batch: each row's total violation, or `None` without constraints."""
+        excesses = []
+        if self.constraints is not None:
+            excesses.append(jnp.asarray(self.constraints, float))
+        if self.equalities is not None:
+            excesses.append(abs(jnp.asarray(self.equalities, float)) - EQUALITY_TOLERANCE)
+        totals = [jnp.maximum(excess, 0).sum(axis=range(1, excess.ndim)) for excess in excesses]
+        return sum(totals[1:], totals[0]) if totals else None
+
+
+def keys_of(objective: Array, violation: Array | None) -> list[Array]:
+    """Ordering keys for one objective to minimize, by the rule."""
+    if violation is None:
+        return ordering.keys_of(objective)
+    infeasible = violation > 0
+    return [infeasible, *ordering.keys_of(jnp.where(infeasible, violation, objective))]
+
+
+class Score(Node):
+    """Evaluations in the form that the rule compares: `objectives[..., count]` to minimize, and `violation[...]`.
+
+    A failure is infinite in both. `violation` is `None` for a problem without constraints.
+    """
+
+    objectives: Array
+    violation: Array | None = None
+
+    @classmethod
+    def of(cls, objectives: Array, violation: Array | None = None) -> Self:
+        """Recognize failures: NaN anywhere, or an objective of +inf."""
+        valid = jnp.all(objectives < jnp.inf, axis=-1)
+        if violation is not None:
+            valid &= ~jnp.isnan(violation)
+            violation = jnp.clip(violation, 0, jnp.finfo(violation.dtype).max)
+        return cls(objectives, violation).only(valid)
+
+    def only(self, rows: Array) -> Self:
+        """These rows as they are, and the others as failures."""
+        violation = None if self.violation is None else jnp.where(rows, self.violation, jnp.inf)
+        return type(self)(jnp.where(rows[..., None], self.objectives, jnp.inf), violation)
+
+    @property
+    def failed(self) -> Array:
+        return self.objectives[..., 0] == jnp.inf
+
+    @property
+    def feasible(self) -> Array:
+        return ~self.failed if self.violation is None else self.violation == 0
+
+    @property
+    def total_violation(self) -> Array:
+        """`violation`, also for a problem without constraints."""
+        if self.violation is None:
+            return jnp.where(self.failed, jnp.inf, jnp.zeros_like(self.objectives[..., 0]))
+        return self.violation
+
+    @property
+    def keys(self) -> list[Array]:
+        """Ordering keys, for one objective."""
+        return keys_of(self.objectives[..., 0], self.violation)
+
+    def beats(self, other: "Score") -> Array:
+        """Strictly better, for one objective."""
+        return ordering.precedes(self.keys, other.keys, False)
+
+    def no_worse_than(self, other: "Score") -> Array:
+        """Better or tied, for one objective."""
+        return ordering.precedes(self.keys, other.keys, True)
+
+    def argbest(self) -> Array:
+        """The first best row, for one objective."""
+        return ordering.argmin(self.keys)
+
+
+class Population(Node):
+    """Candidates with their scores."""
+
+    variables: Variables
+    score: Score
+
+    def __len__(self) -> int:
+        return len(self.score.objectives)
+
+    def best(self) -> "Population":
+        """The best member, without a leading axis."""
+        return take(self, self.score.argbest())
+
+    def as_batch(self) -> "Population":
+        """One member as a population of one."""
+        return jax.tree.map(lambda array: array[None], self)
+
+
+def take(tree: Any, rows: Array | np.ndarray | int) -> Any:
+    """These rows of every array in a pytree."""
+    return jax.tree.map(lambda array: ordering.take(array, jnp.asarray(rows)), tree)
+
+
+def join(*trees: Any) -> Any:
+    """The rows of several pytrees, one after another."""
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *trees)
+
+
+def where(condition: Array, chosen: Any, otherwise: Any) -> Any:
+    """Choose between two pytrees. The condition is a scalar, or has an entry for each row."""
+
+    def choose(one: Array, other: Array) -> Array:
+        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(one))), one, other)
+
+    return jax.tree.map(choose, chosen, otherwise)

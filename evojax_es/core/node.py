@@ -1,0 +1,48 @@
+"""Frozen dataclasses that are pytrees."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+
+def static(default: Any = dataclasses.MISSING, *, init: bool = True) -> Any:
+    """A field that is part of the pytree's structure: another value compiles another program."""
+    return dataclasses.field(default=default, init=init, repr=init, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+class Node:
+    """Every subclass is a frozen dataclass and a pytree, whose leaves are the fields not marked `static`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        fixed = [field.name for field in fields if field.metadata.get("static")]
+        traced = [field.name for field in fields if field.name not in fixed]
+        keys = [jax.tree_util.GetAttrKey(name) for name in traced]
+
+        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+            values = vars(node)
+            return [values[name] for name in traced], tuple(values[name] for name in fixed)
+
+        def flatten_with_keys(node: Node) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+            children, structure = flatten(node)
+            return list(zip(keys, children, strict=True)), structure
+
+        def unflatten(structure: tuple[Any, ...], children: Any) -> Node:
+            # Past __init__: JAX rebuilds pytrees around placeholders that no check would accept.
+            node = object.__new__(cls)
+            vars(node).update(zip(fixed + traced, (*structure, *children), strict=True))
+            return node
+
+        # Not register_dataclass: on jax 0.10.2 two such classes of one shape can share a jit cache entry.
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+    def _set(self, **values: Any) -> None:
+        """For `__post_init__`, to store fields in their normal form."""
+        vars(self).update(values)

@@ -1,0 +1,264 @@
+"""The spaces that a user searches. Any pytree of them is a space too."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_es.core.fields import check_choice, check_count, is_traced, refusal
+from evojax_es.core.node import Node, static
+from evojax_es_kernels import bits
+
+
+class Space(Node):
+    """An array of variables of one kind."""
+
+    kind: ClassVar[str]
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape that the objective receives."""
+        return self.shape  # type: ignore[attr-defined]
+
+    @property
+    def size(self) -> int:
+        """The number of variables."""
+        return math.prod(self.value_shape)
+
+    def decode(self, variables: Array) -> Array:
+        """From `[..., size]`, as algorithms hold them, to what the objective receives."""
+        return variables.reshape(*variables.shape[:-1], *self.value_shape)
+
+    def encode(self, value: Array) -> Array:
+        """The inverse of `decode`."""
+        return value.reshape(*value.shape[: value.ndim - len(self.value_shape)], self.size)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        """Which entries of a value lie in the space."""
+        raise NotImplementedError
+
+
+class Real(Space):
+    """Floats in [low, high]. Bounds may be arrays, or infinite. With `log=True` the search is over their logarithm."""
+
+    kind = "real"
+
+    low: Any = -math.inf
+    high: Any = math.inf
+    shape: Any = static(())
+    log: bool = static(False)
+    finite: tuple[Any, Any] = static(init=False)
+
+    def __post_init__(self) -> None:
+        low, high = _numbers("Real.low", self.low), _numbers("Real.high", self.high)
+        self._set(low=low, high=high, shape=_shape_of("Real", self.shape, low, high))
+        self._set(log=check_choice("Real.log", self.log, options=(False, True)))
+        self._set(finite=tuple(is_traced(bound) or _summarize(np.isfinite(bound)) for bound in (low, high)))
+        if is_traced(low) or is_traced(high):
+            return
+        if not np.all((low <= high) & (low < math.inf) & (high > -math.inf)):
+            raise ValueError(f"Real needs low ≤ high with a finite value between them, got low={low}, high={high}")
+        if self.log and not np.all((low > 0) & (high < math.inf)):
+            raise ValueError(f"Real(log=True) needs finite bounds above 0, got low={low}, high={high}")
+
+    def decode(self, variables: Array) -> Array:
+        value = super().decode(variables)
+        if not self.log:
+            return value
+        return jnp.clip(jnp.exp(value), *(jnp.broadcast_to(bound, value.shape) for bound in (self.low, self.high)))
+
+    def encode(self, value: Array) -> Array:
+        return super().encode(jnp.log(value.astype(float)) if self.log else value.astype(float))
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        if is_traced(self.low) or is_traced(self.high):
+            return np.isfinite(value)
+        # In the run's precision, so that the result of one run can start another.
+        value, low, high = (np.asarray(array, jnp.result_type(float)) for array in (value, self.low, self.high))
+        return np.isfinite(value) & (low <= value) & (value <= high)
+
+
+class Integer(Space):
+    """Integers from low to high, both included. Bounds may be arrays."""
+
+    kind = "integer"
+
+    low: Any = static()
+    high: Any = static()
+    shape: Any = static(())
+
+    def __post_init__(self) -> None:
+        low, high = _whole_numbers("Integer.low", self.low), _whole_numbers("Integer.high", self.high)
+        self._set(low=_hashable(low), high=_hashable(high), shape=_shape_of("Integer", self.shape, low, high))
+        if np.any(low > high):
+            raise ValueError(f"Integer needs low ≤ high, got low={low}, high={high}")
+
+    def decode(self, variables: Array) -> Array:
+        return super().decode(variables).astype(int)
+
+    def encode(self, value: Array) -> Array:
+        return super().encode(value).astype(jnp.int32)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        return (value == np.round(value)) & (np.asarray(self.low) <= value) & (value <= np.asarray(self.high))
+
+
+class Categorical(Space):
+    """Unordered levels. The objective receives an index if `levels` is a count, or the value if it lists numbers."""
+
+    kind = "categorical"
+
+    levels: Any = static()
+    shape: Any = static(())
+    dtype: str = static(init=False)  # (1, 2) equals (1.0, 2.0), yet they must not share a program
+
+    def __post_init__(self) -> None:
+        values = np.asarray(self.levels)
+        if values.ndim == 0:
+            self._set(levels=check_count("Categorical.levels", self.levels), dtype="int")
+        elif values.ndim == 1 and values.size and values.dtype.kind in "biuf" and not np.isnan(values).any():
+            self._set(levels=_hashable(values), dtype=type(values[0].item()).__name__)
+            if self.dtype == "int":
+                _whole_numbers("Categorical.levels", self.levels)
+        else:
+            raise refusal("Categorical.levels", self.levels, "a count or a list of numbers")
+        self._set(shape=_shape_of("Categorical", self.shape))
+
+    @property
+    def count(self) -> int:
+        """The number of levels."""
+        return self.levels if isinstance(self.levels, int) else len(self.levels)
+
+    def decode(self, variables: Array) -> Array:
+        index = super().decode(variables)
+        return index.astype(int) if isinstance(self.levels, int) else jnp.asarray(self.levels)[index]
+
+    def encode(self, value: Array) -> Array:
+        if not isinstance(self.levels, int):
+            levels = jnp.asarray(self.levels)
+            value = jnp.vectorize(lambda one: jnp.argmax(one == levels))(value.astype(levels.dtype))
+        return super().encode(value).astype(jnp.int32)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        if isinstance(self.levels, int):
+            return Integer(0, self.levels - 1).contains(value)
+        dtype = jnp.result_type(float) if self.dtype == "float" else None
+        return np.isin(np.asarray(value, dtype), np.asarray(self.levels, dtype))
+
+
+class Bits(Space):
+    """A bit string: `bool[length]`, or with `packed=True` the `uint32` words, bit i at `words[i // 32] >> (i % 32)`."""
+
+    kind = "bits"
+
+    length: int = static()
+    packed: bool = static(False)
+
+    def __post_init__(self) -> None:
+        self._set(length=check_count("Bits.length", self.length))
+        self._set(packed=check_choice("Bits.packed", self.packed, options=(False, True)))
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return (bits.word_count(self.length) if self.packed else self.length,)
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    def decode(self, variables: Array) -> Array:
+        return bits.pack(variables) if self.packed else variables
+
+    def encode(self, value: Array) -> Array:
+        return bits.unpack(value.astype(jnp.uint32), self.length) if self.packed else value.astype(bool)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        width = np.minimum(self.length - 32 * np.arange(self.value_shape[0]), 32) if self.packed else 1
+        return (value == np.round(value)) & (value >= 0) & (value < 2.0**width)
+
+
+class Parameters(Space):
+    """Unbounded reals that start at `value` and keep its dtype."""
+
+    kind = "real"
+
+    value: Any
+    shape: tuple[int, ...] = static()
+    dtype: np.dtype = static()
+
+    def decode(self, variables: Array) -> Array:
+        return super().decode(variables).astype(jax.dtypes.canonicalize_dtype(self.dtype))
+
+    def encode(self, value: Array) -> Array:
+        return super().encode(value).astype(float)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        return np.isfinite(value)
+
+
+class FixedArray(Space):
+    """An array that is not searched."""
+
+    kind = "fixed"
+
+    value: Any
+
+
+class FixedObject(Space):
+    """Anything else that is not searched, such as an activation function."""
+
+    kind = "fixed"
+
+    value: Any = static()
+
+
+def like(params: Any) -> Any:
+    """A space shaped like `params`. Floating arrays become unbounded reals that start there; the rest passes through."""
+
+    def space_of(leaf: Any) -> Space:
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
+            return FixedObject(leaf)
+        return (
+            Parameters(leaf, leaf.shape, leaf.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else FixedArray(leaf)
+        )
+
+    return jax.tree.map(space_of, params)
+
+
+def _numbers(name: str, value: Any) -> Any:
+    if any(map(is_traced, jax.tree.leaves(value))):
+        return jnp.asarray(value, float)
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiu":
+        raise refusal(name, value, "a number or an array of numbers")
+    return array.astype(np.float64)[()]
+
+
+def _whole_numbers(name: str, value: Any) -> np.ndarray:
+    array = _numbers(name, value)
+    if is_traced(array) or not np.all((array == np.round(array)) & (abs(array) < 2**31)):
+        raise refusal(name, value, "whole, within ±(2^31 - 1), and not traced")
+    return np.asarray(array, np.int64)
+
+
+def _shape_of(name: str, shape: Any, *bounds: Any) -> tuple[int, ...]:
+    sizes = tuple(check_count(f"each size in {name}.shape", size) for size in (shape if np.ndim(shape) else [shape]))
+    shapes = [bound.shape for bound in bounds]
+    try:
+        full = np.broadcast_shapes(sizes, *shapes)
+    except ValueError:
+        full = None
+    if full is None or 0 in full or (sizes and full != sizes):
+        raise ValueError(f"{name} needs bounds that broadcast to its shape {sizes}, got bounds of shapes {shapes}")
+    return full
+
+
+def _summarize(mask: np.ndarray) -> Any:
+    return bool(mask.all()) if mask.all() == mask.any() else _hashable(mask)
+
+
+def _hashable(array: np.ndarray) -> Any:
+    return tuple(map(_hashable, array)) if array.ndim else array.item()

@@ -1,0 +1,30 @@
+"""Ready-made problems, each with its `optimum`: the best value, or for several objectives the best value of each."""
+
+from evojax_es.problems.dtlz import dtlz1, dtlz2, dtlz3, dtlz4, dtlz5, dtlz6, dtlz7
+from evojax_es.problems.engineering import gear_train, pressure_vessel, spring
+from evojax_es.problems.real import ackley, ellipsoid, griewank, rastrigin, rosenbrock, sphere
+from evojax_es.problems.zdt import zdt1, zdt2, zdt3, zdt4, zdt6
+
+__all__ = [
+    "ackley",
+    "dtlz1",
+    "dtlz2",
+    "dtlz3",
+    "dtlz4",
+    "dtlz5",
+    "dtlz6",
+    "dtlz7",
+    "ellipsoid",
+    "gear_train",
+    "griewank",
+    "pressure_vessel",
+    "rastrigin",
+    "rosenbrock",
+    "sphere",
+    "spring",
+    "zdt1",
+    "zdt2",
+    "zdt3",
+    "zdt4",
+    "zdt6",
+]

@@ -1,0 +1,1 @@
+"""Running algorithms to the end: alone, or many in lockstep."""

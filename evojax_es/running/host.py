@@ -1,0 +1,79 @@
+"""The loop for a host objective: the search in float64 on the CPU, and the objective outside of that context."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.comparison import Population, Score
+from evojax_es.core.layout import Layout, Variables
+from evojax_es.core.problem import Problem
+from evojax_es.core.task import Task, as_evaluation
+from evojax_es.running import engine
+from evojax_es.running.engine import Job, Log, Progress
+from evojax_es.running.result import Result
+from evojax_es.running.status import Status
+from evojax_es_kernels.platform import compiled
+
+
+@contextlib.contextmanager
+def precision() -> Iterator[None]:
+    """The context of everything but the objective."""
+    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+def _precise(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    return precision()(compiled(*static)(function))
+
+
+def _tell_and_log(algorithm: Algorithm, job: Job, progress: Progress, log: Log, *told: Any) -> tuple[Progress, Log]:
+    progress = engine.tell(algorithm, job, progress, *told)
+    return progress, log.write(progress, progress.generation)
+
+
+_draw_initial = _precise(engine.draw_initial)
+_begin = _precise(engine.begin)
+_ask = _precise(engine.ask)
+_tell = _precise(_tell_and_log)
+_answer_rows = _precise(engine.answer_rows)
+_average_in = _precise(engine.average_in)
+_conclude = _precise(engine.conclude)
+_noise_key = _precise(engine.noise_key)
+_decode = _precise(Layout.decode)
+_score = _precise(Task.score, "rows")
+
+
+def run_on_host(
+    algorithm: Algorithm, job: Job, problem: Problem, seed_words: Any, seconds: float, executor: Executor | None
+) -> Result:
+    """Run to the end, and return NumPy arrays."""
+    task = job.task
+
+    def score(variables: Variables, words: Array, live: Any = True, repeat: int = 0) -> Score:
+        live = np.broadcast_to(np.asarray(live), len(variables))
+        if not live.any():
+            return _score(task, as_evaluation(np.full((len(live), task.objectives), math.nan)), rows=len(live))
+        arrays = jax.tree.map(lambda array: np.asarray(array)[live], _decode(task.layout, variables))
+        key = _noise_key(task, words, repeat) if task.stochastic else None
+        values = as_evaluation(problem.evaluate(task.layout.assemble(arrays), key, executor))
+        # Rows that are not live borrow a neighbour's values, which are ignored.
+        return _score(task, jax.tree.map(lambda array: array[np.cumsum(live) - 1], values), rows=len(live))
+
+    deadline = time.perf_counter() + seconds
+    words, variables = _draw_initial(algorithm, job, seed_words)
+    progress, log = _begin(algorithm, job, words, Population(variables, score(variables, words)))
+    while np.asarray(progress.status) == Status.RUNNING and time.perf_counter() < deadline:
+        variables, asked = _ask(algorithm, job, progress)
+        progress, log = _tell(algorithm, job, progress, log, asked, score(variables, asked.key, asked.live))
+    for repeat in range(job.limits.repeats):
+        again = score(_answer_rows(job, progress), progress.state.key, repeat=repeat + 1)
+        progress = _average_in(progress, again, np.int32(repeat))
+    return jax.device_get(_conclude(algorithm, job, seed_words, progress, log))

@@ -1,0 +1,117 @@
+"""Watching a run: what its history shows, when it stops, and what its end says about the problem."""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from evojax_es.core import wide
+from evojax_es.core.comparison import Score, where
+from evojax_es.core.node import Node
+from evojax_es.core.state import State
+from evojax_es.running.budget import ENDLESS, Limits
+from evojax_es.running.status import Status
+
+_RUNNING_MEAN_GENERATIONS = 20
+_LEAST_STALE_TO_CONVERGE = 100
+_DIVERGED_BEYOND = 1e15
+
+
+class Monitor(Node):
+    """Running statistics, of minimized values."""
+
+    level: Score  # what the target is held against, and the history shows as the best
+    record: Score  # the best `level` so far
+    mean: Array
+    extremes: Array  # the lowest and the negated highest value seen
+    stale: Array  # generations since the record
+
+    @classmethod
+    def blank(cls, state: State) -> Self:
+        """Before any evaluation."""
+        worst = state.task.unknown(1)
+        level = Score(worst.objectives[0], None if worst.violation is None else worst.violation[0])
+        return cls(level, level, level.objectives, jnp.tile(worst.objectives, (2, 1)), jnp.int32(-1))
+
+    def observe(self, state: State, score: Score, generation: Array) -> Self:
+        """Take in a generation's scores, with the state that they led to."""
+        valid = ~score.failed[:, None]
+        shape = score.objectives.shape
+        total, count, lowest, highest = lax.reduce(
+            (
+                jnp.where(valid, score.objectives, 0),
+                jnp.broadcast_to(valid, shape).astype(float),
+                score.objectives,
+                jnp.where(valid, score.objectives, -jnp.inf),
+            ),
+            tuple(np.array(start, score.objectives.dtype) for start in (0, 0, np.inf, -np.inf)),
+            lambda a, b: (a[0] + b[0], a[1] + b[1], jnp.minimum(a[2], b[2]), jnp.maximum(a[3], b[3])),
+            (0,),
+        )
+        seen = self.replace(mean=total / count, extremes=jnp.minimum(self.extremes, jnp.stack([lowest, -highest])))
+        if state.task.objectives > 1:
+            return seen.replace(level=self._ideal(score))
+        level = seen._running_mean(state, generation) if state.task.stochastic else state.answer.score
+        improved = level.beats(self.record)
+        stale = jnp.where(improved, 0, jnp.minimum(self.stale + 1, ENDLESS - 1))
+        return seen.replace(level=level, record=where(improved, level, self.record), stale=stale)
+
+    def _ideal(self, score: Score) -> Score:
+        """Each objective's best feasible value so far, and the least violation."""
+        objectives = jnp.minimum(self.level.objectives, score.only(score.feasible).objectives.min(axis=0))
+        if score.violation is None or self.level.violation is None:
+            return Score(objectives)
+        return Score(objectives, jnp.minimum(self.level.violation, score.violation.min()))
+
+    def _running_mean(self, state: State, generation: Array) -> Score:
+        before = self.level.objectives
+        weight = 1 / (jnp.minimum(generation, _RUNNING_MEAN_GENERATIONS - 1) + 1).astype(float)
+        blended = jnp.where(jnp.isfinite(before), before + weight * (self.mean - before), self.mean)
+        return Score(jnp.where(jnp.isnan(blended), before, blended), state.answer.score.violation)
+
+    def row(self) -> Array:
+        """What the history keeps: the best values, the mean values and the violation."""
+        return jnp.concatenate([self.level.objectives, self.mean, self.level.total_violation[None]])
+
+    def stop(self, state: State, limits: Limits, batch_size: int, generation: Array, anything_live: Array) -> Array:
+        """The first stopping rule that holds, or `RUNNING`."""
+        target = state.task.flip(jnp.full(state.task.objectives, limits.target, float))[0]
+        # A mean of a few noisy values could reach the target by luck.
+        trusted = generation >= (_RUNNING_MEAN_GENERATIONS if state.task.stochastic else 0)
+        return _first(
+            {
+                Status.TARGET: trusted & self.level.feasible & (self.level.objectives[0] <= target),
+                Status.EXHAUSTED: ~anything_live,
+                Status.PATIENCE: self.stale >= limits.patience,
+                Status.GENERATIONS: ~wide.exceeds(limits.generations, state.counts[1]),
+                Status.EVALUATIONS: wide.exceeds(wide.add(state.counts[0], batch_size), limits.evaluations),
+            },
+            jnp.int32(Status.RUNNING),
+        )
+
+    def diagnose(self, state: State, status: Array, generation: Array) -> Array:
+        """The final status. A diagnosis never cuts a run short: a plateau or a failing region may yet end."""
+        task, answer = state.task, state.answer
+        diverged = jnp.any(answer.score.objectives == -jnp.inf)
+        if answer.variables.real is not None:
+            unbounded = np.broadcast_to(~np.logical_and(*task.layout.finite), answer.variables.real.shape)
+            diverged |= jnp.any(unbounded & (abs(answer.variables.real) > _DIVERGED_BEYOND))
+        idle = self.stale >= jnp.maximum(generation // 2, _LEAST_STALE_TO_CONVERGE)
+        return _first(
+            {
+                Status.TARGET: status == int(Status.TARGET),
+                Status.FAILED: jnp.all(self.extremes[0] == jnp.inf),
+                Status.DIVERGED: diverged,
+                Status.FLAT: (generation > 0) & jnp.all(self.extremes[0] == -self.extremes[1]),
+                Status.CONVERGED: idle & (status <= int(Status.SECONDS)) & (not task.stochastic),
+                Status.SECONDS: status == int(Status.RUNNING),
+            },
+            status,
+        )
+
+
+def _first(conditions: dict[Status, Array], otherwise: Array) -> Array:
+    for status, condition in reversed(conditions.items()):
+        otherwise = lax.select(condition, np.int32(status), otherwise)
+    return otherwise

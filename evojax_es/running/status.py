@@ -1,0 +1,42 @@
+"""Why a run ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The rule that stopped a run, or, from `FAILED` on, what went wrong with it or made more budget pointless."""
+
+    RUNNING = 0
+    GENERATIONS = 1
+    EVALUATIONS = 2
+    SECONDS = 3
+    TARGET = 4
+    PATIENCE = 5
+    EXHAUSTED = 6
+    FAILED = 7
+    FLAT = 8
+    DIVERGED = 9
+    CONVERGED = 10
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    @property
+    def message(self) -> str:
+        """The status as a sentence."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.RUNNING: "The run has not ended.",
+    Status.GENERATIONS: "The budget of generations is spent.",
+    Status.EVALUATIONS: "The budget of evaluations has no room for another generation.",
+    Status.SECONDS: "The time is up.",
+    Status.TARGET: "The target was reached.",
+    Status.PATIENCE: "Nothing improved for as many generations as patience allows.",
+    Status.EXHAUSTED: "The algorithm had no more candidates to propose.",
+    Status.FAILED: "Every evaluation failed (NaN, or infinitely bad): check the objective and the bounds.",
+    Status.FLAT: "The objective was flat, the same value at every point tried: check that it depends on x.",
+    Status.DIVERGED: "The search diverged, to a variable beyond 1e15 or an infinitely good value: add bounds.",
+    Status.CONVERGED: "The search converged: nothing improved in its second half. To do better, try other seeds.",
+}
