@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from evojax_es_kernels import random
+from evojax_es_kernels import elementwise, random
 from evojax_es_kernels.platform import compiled
 
 STANDARD_SPEED = 1.3
@@ -72,7 +72,7 @@ def reflect(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Fold reals or integers into [low, high] as between two mirrors, however far out. Values inside stay untouched."""
     is_real = jnp.issubdtype(x.dtype, jnp.floating)
     bounds = [jnp.broadcast_to(bound, x.shape).astype(x.dtype) for bound in (low, high)]
-    return _reflect_reals(x, *bounds) if is_real else _reflect_integers(x, *bounds)
+    return elementwise.over_rows(_reflect_reals if is_real else _reflect_integers, x, *bounds)
 
 
 def _reflect_reals(x: Array, low: Array, high: Array) -> Array:

@@ -115,8 +115,9 @@ def catalogue() -> dict[str, type[Algorithm]]:
 
 def draw_initial(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None) -> tuple[Array, Variables]:
     """The words of the run's key, and the initial candidates."""
-    run_key, sample_key = random.split(key, 2)
-    return random.words_of(run_key), task.layout.sample(sample_key, algorithm.initial_size, x0)
+    # Scrambled, since the run counts up from it and the next seed must not be its next key.
+    (run_key,) = random.split(key, 1)
+    return random.words_of(run_key), task.layout.sample(run_key, algorithm.initial_size, x0)
 
 
 def begin(algorithm: Algorithm, task: Task, words: Array, population: Population, told: Array) -> State:
@@ -129,10 +130,11 @@ def begin(algorithm: Algorithm, task: Task, words: Array, population: Population
 
 def ask_offspring(algorithm: Algorithm, state: State) -> State:
     """`ask`, after the initial population."""
-    next_key, key = random.split(random.key_of(state.key), 2)
-    batch = algorithm.propose(key, state.task, state.search)
+    # Threefry is a cipher: consecutive keys give unrelated draws, so counting replaces a split.
+    words = wide.add(state.key, 1)
+    batch = algorithm.propose(random.key_of(words), state.task, state.search)
     live = jnp.ones(algorithm.batch_size, bool) if batch.live is None else batch.live
-    return state.replace(key=random.words_of(next_key), live=live, asked=batch)
+    return state.replace(key=words, live=live, asked=batch)
 
 
 def tell_offspring(algorithm: Algorithm, state: State, score: Score) -> State:
@@ -155,7 +157,9 @@ def _answer(algorithm: Algorithm, task: Task, search: Any, latest: Population, b
 
 
 def _count(counts: Array, score: Score, live: Array, generations: int) -> Array:
-    evaluations, failures = jnp.sum(live, dtype=jnp.int32), jnp.sum(live & score.failed, dtype=jnp.int32)
+    rows = live.astype(jnp.int32), (live & score.failed).astype(jnp.int32)
+    # One kernel, where two sums would compile to eight.
+    evaluations, failures = lax.reduce(rows, (np.int32(0),) * 2, lambda a, b: (a[0] + b[0], a[1] + b[1]), (0,))
     return wide.add(counts, jnp.stack([evaluations, jnp.int32(generations), failures]))
 
 

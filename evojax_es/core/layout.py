@@ -8,12 +8,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from evojax_es.core.fields import is_traced
 from evojax_es.core.node import Node, static
 from evojax_es.core.spaces import Bits, FixedArray, FixedObject, Parameters, Real, Space
 from evojax_es_kernels import bits, random
+from evojax_es_kernels.platform import materialize
 
 KINDS = ("real", "integer", "categorical", "bits")
 
@@ -87,7 +88,7 @@ class Layout(Node):
 
             joined = self._per_variable("real", bound_of, jnp)
             # Fused into a loop over the population, a concatenation would branch on every element.
-            return lax.optimization_barrier(joined) if len(self._of_kind("real")) > 1 else joined
+            return materialize(joined) if len(self._of_kind("real")) > 1 else joined
 
         return bounds("low", -math.inf), bounds("high", math.inf)
 

@@ -13,6 +13,7 @@ from jax import Array
 from evojax_es.core.fields import check_count
 from evojax_es.core.problem import Problem
 from evojax_es.core.spaces import Real
+from evojax_es_kernels.elementwise import sin_pi
 
 Shape = Callable[[Array, Array], Array]
 
@@ -38,7 +39,7 @@ def _products(kept: Array, last: Array) -> Array:
 
 def _on_sphere(place: Array, g: Array) -> Array:
     # The cosine as a sine, which is exactly 0 at the bound and never negative.
-    return (1 + g) * _products(jnp.sin((1 - place) * (jnp.pi / 2)), jnp.sin(place * (jnp.pi / 2)))
+    return (1 + g) * _products(sin_pi((1 - place) / 2), sin_pi(place / 2))
 
 
 def _on_curve(place: Array, g: Array) -> Array:
@@ -50,7 +51,7 @@ def _smooth_g(distance: Array) -> Array:
 
 
 def _rugged_g(distance: Array) -> Array:
-    return 100 * jnp.sum((distance - 0.5) ** 2 + 2 * jnp.sin(10 * jnp.pi * (distance - 0.5)) ** 2)
+    return 100 * jnp.sum((distance - 0.5) ** 2 + 2 * sin_pi(10 * (distance - 0.5)) ** 2)
 
 
 def _dtlz1(place: Array, distance: Array) -> Array:
@@ -79,7 +80,7 @@ def _dtlz6(place: Array, distance: Array) -> Array:
 
 def _dtlz7(place: Array, distance: Array) -> Array:
     g = 1 + 9 * jnp.mean(distance)
-    return jnp.append(place, (1 + g) * (len(place) + 1) - jnp.sum(place * (1 + jnp.sin(3 * jnp.pi * place))))
+    return jnp.append(place, (1 + g) * (len(place) + 1) - jnp.sum(place * (1 + sin_pi(3 * place))))
 
 
 def dtlz1(size: int | None = None, objectives: int = 3) -> Problem:

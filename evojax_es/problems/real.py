@@ -9,6 +9,7 @@ from jax import Array
 from evojax_es.core.fields import check_count, check_number
 from evojax_es.core.problem import Problem
 from evojax_es.core.spaces import Real
+from evojax_es_kernels.elementwise import sin_pi
 
 
 def _on_box(objective: Callable[..., Array], size: int, half_width: float, *args: object, least: int = 1) -> Problem:
@@ -30,11 +31,11 @@ def _rosenbrock(x: Array) -> Array:
 
 def _rastrigin(x: Array) -> Array:
     # 10 − 10 cos 2πx, in a form that does not cancel near the optimum
-    return jnp.sum(x**2 + 20 * jnp.sin(jnp.pi * x) ** 2)
+    return jnp.sum(x**2 + 20 * sin_pi(x) ** 2)
 
 
 def _ackley(x: Array) -> Array:
-    return -20 * jnp.expm1(-0.2 * jnp.sqrt(jnp.mean(x**2))) - jnp.e * jnp.expm1(-2 * jnp.mean(jnp.sin(jnp.pi * x) ** 2))
+    return -20 * jnp.expm1(-0.2 * jnp.sqrt(jnp.mean(x**2))) - jnp.e * jnp.expm1(-2 * jnp.mean(sin_pi(x) ** 2))
 
 
 def _griewank(x: Array) -> Array:

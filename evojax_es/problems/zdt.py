@@ -9,6 +9,7 @@ from jax import Array
 from evojax_es.core.fields import check_count
 from evojax_es.core.problem import Problem
 from evojax_es.core.spaces import Real
+from evojax_es_kernels.elementwise import sin_pi
 
 
 def _problem(objective: Callable[[Array], Array], size: int, optimum: tuple[float, float]) -> Problem:
@@ -37,15 +38,15 @@ def _zdt2(x: Array) -> Array:
 
 def _zdt3(x: Array) -> Array:
     g = _linear_g(x)
-    return jnp.stack([x[0], g * (1 - jnp.sqrt(x[0] / g)) - x[0] * jnp.sin(10 * jnp.pi * x[0])])
+    return jnp.stack([x[0], g * (1 - jnp.sqrt(x[0] / g)) - x[0] * sin_pi(10 * x[0])])
 
 
 def _zdt4(x: Array) -> Array:
-    return _convex(x[0], 1 + jnp.sum(x[1:] ** 2 + 20 * jnp.sin(2 * jnp.pi * x[1:]) ** 2))
+    return _convex(x[0], 1 + jnp.sum(x[1:] ** 2 + 20 * sin_pi(2 * x[1:]) ** 2))
 
 
 def _zdt6(x: Array) -> Array:
-    return _concave(1 - jnp.exp(-4 * x[0]) * jnp.sin(6 * jnp.pi * x[0]) ** 6, 1 + 9 * jnp.mean(x[1:]) ** 0.25)
+    return _concave(1 - jnp.exp(-4 * x[0]) * sin_pi(6 * x[0]) ** 6, 1 + 9 * jnp.mean(x[1:]) ** 0.25)
 
 
 def zdt1(size: int = 30) -> Problem:

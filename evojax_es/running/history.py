@@ -13,12 +13,20 @@ from jax import Array, lax
 from evojax_es.core import wide
 from evojax_es.core.fields import is_traced
 from evojax_es.core.node import Node
+from evojax_es_kernels.ordering import take
 
 SLOTS = 255
 
 
-def _stride(generation: Array) -> Array:
-    return jnp.int32(1) << (32 - lax.clz(lax.div(generation, jnp.int32(SLOTS))))
+def _doublings(generation: Array) -> Array:
+    """How often the stride has doubled by this generation. Logarithms compile to less code than a division."""
+    surplus = jnp.maximum(lax.clz(jnp.int32(SLOTS)) - lax.clz(generation), 0)
+    return surplus + (generation >> surplus >= SLOTS).astype(jnp.int32)
+
+
+def _slot(generation: Array, doublings: Array) -> Array:
+    """A generation that is thinned out goes to a spare slot."""
+    return jnp.where(generation >> doublings << doublings == generation, lax.rem(generation, jnp.int32(SLOTS)), SLOTS)
 
 
 def empty(row: Array) -> Array:
@@ -27,20 +35,18 @@ def empty(row: Array) -> Array:
 
 
 def write(log: Array, generation: Array, row: Array, running: Array | bool = True) -> Array:
-    """Log a generation, unless the run has stopped. One that is thinned out goes to a spare slot."""
-    kept = generation & (_stride(generation) - 1) == 0
-    slot = jnp.where(kept, lax.rem(generation, jnp.int32(SLOTS)), SLOTS)
+    """Log a generation, unless the run has stopped."""
+    slot = _slot(generation, _doublings(generation))
     row = jnp.where(running, row, lax.dynamic_index_in_dim(log, slot, keepdims=False, allow_negative_indices=False))
     return lax.dynamic_update_index_in_dim(log, row, slot, 0, allow_negative_indices=False)
 
 
 def read(log: Array, last: Array) -> tuple[Array, Array]:
     """The logged rows in order, the `last` generation's filling the end, and how many differ."""
-    stride = _stride(last)
-    steps = lax.iota("int32", SLOTS + 1)
-    final = jnp.where(last % stride == 0, last % SLOTS, SLOTS)
-    slots = jnp.where(steps <= last // stride, steps * (stride % SLOTS) % SLOTS, final)
-    return log[slots], 1 + last // stride + (last % stride > 0).astype(jnp.int32)
+    doublings = _doublings(last)
+    strides, entries = last >> doublings, lax.iota("int32", SLOTS + 1)
+    generations = jnp.where(entries <= strides, entries << doublings, last)
+    return take(log, _slot(generations, doublings)), strides + 1 + (strides << doublings < last).astype(jnp.int32)
 
 
 class History(Node):

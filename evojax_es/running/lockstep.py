@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -23,9 +24,11 @@ from evojax_es.running.budget import ENDLESS
 from evojax_es.running.engine import Job, Log, Progress
 from evojax_es.running.result import Result
 from evojax_es.running.status import Status
-from evojax_es_kernels.platform import compiled, is_tracing
+from evojax_es_kernels.platform import compiled, is_tracing, with_current_settings
 
 _SECONDS_BETWEEN_RETURNS = 0.2
+
+_signatures_seen: set[int] = set()
 
 Runs = tuple[Progress, Log]
 
@@ -39,10 +42,12 @@ def run_block(
     cancelled: threading.Event | None = None,
 ) -> Result:
     """Run to the end. Outside `jit` the loop returns to the host now and then, for Ctrl-C and the clock."""
-    runs = _start(algorithm, job, objective, seed_words)
     if is_tracing():
-        return _finish(algorithm, job, objective, seed_words, _advance(algorithm, job, objective, runs, None))
-    # The first generation may include compiling, so the clock starts after it.
+        runs = _advance(algorithm, job, objective, _start(algorithm, job, objective, seed_words), None)
+        return _finish(algorithm, job, objective, seed_words, runs)
+    _compile_side_by_side(algorithm, job, objective, seed_words)
+    runs = _start(algorithm, job, objective, seed_words)
+    # The first generation may wait for another thread's compiling, so the clock starts after it.
     runs = jax.block_until_ready(_advance(algorithm, job, objective, runs, np.int32(1)))
     steps, now = 1, time.perf_counter()
     deadline = now + seconds
@@ -55,6 +60,21 @@ def run_block(
         pace = steps / max(now - before, 1e-6)
         steps = max(1, min(int(pace * min(_SECONDS_BETWEEN_RETURNS, deadline - now)), ENDLESS))
     return _finish(algorithm, job, objective, seed_words, runs)
+
+
+def _compile_side_by_side(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_words: Any) -> None:
+    """The first time, fill JAX's cache with the three programs, each compiling while the next is traced."""
+    shared = algorithm, job, objective
+    leaves, structure = jax.tree.flatten((shared, seed_words))
+    signature = hash((structure, *map(np.shape, leaves), jax.config.jax_enable_x64))
+    if signature in _signatures_seen:
+        return
+    _signatures_seen.add(signature)
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(with_current_settings(_start.outermost().lower(*shared, seed_words).compile))
+        runs = _start.outermost().eval_shape(*shared, seed_words)
+        pool.submit(with_current_settings(_advance.outermost().lower(*shared, runs, np.int32(1)).compile))
+        _finish.outermost().lower(*shared, seed_words, runs).compile()
 
 
 def _each(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from jax.custom_batching import sequential_vmap
 
 from evojax_es_kernels import ordering
 from evojax_es_kernels.ordering import Keys
+from evojax_es_kernels.platform import materialize
 
 _CPU_TILE = 32
 _CPU_SPANS = (512, 4096)
@@ -109,7 +110,7 @@ def _rank_by_tiles(
         index = lax.iota("int32", tile)
         dominates = _below(own_sources[:, :, None], own_targets[:, None, :]) & (index[:, None] < index[None, :])
         ranks = settle(dominates, lax.dynamic_slice(bounds.reshape(-1), [start], [tile], allow_negative_indices=False))
-        own_sources, next_ranks = lax.optimization_barrier((own_sources, ranks + 1))
+        own_sources, next_ranks = materialize((own_sources, ranks + 1))
 
         def lift_span(index: Array, bounds: Array) -> Array:
             return _with(bounds, index, lift(own_sources, next_ranks, _at(by_span, index), _at(bounds, index)))

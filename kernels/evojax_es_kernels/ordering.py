@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from evojax_es_kernels.platform import materialize
+
 Keys = Sequence[Array]
 
 LAST = np.uint32(2**32 - 1)
@@ -127,7 +129,7 @@ def _digits(keys: Keys, width: int) -> list[Array]:
 def positions_by_counting(keys: Keys) -> Array:
     """Count the elements before each one. Quadratic, but all in vector registers, so it wins on short inputs."""
     size = len(keys[0])
-    keys = lax.optimization_barrier([key.astype(jnp.uint32) for key in keys])
+    keys = materialize([key.astype(jnp.uint32) for key in keys])
     trips = -(-size // _UNROLLED)
     width = -(-size // trips)
     rivals = [jnp.pad(key, (0, trips * width - size), constant_values=LAST).reshape(trips, width) for key in keys]

@@ -3,18 +3,26 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import jax
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import get_opaque_trace_state
 
 P = ParamSpec("P")
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 
-# XLA leaves half of each AVX-512 register unused unless asked. Other hardware ignores the option.
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_WANTED_OPTIONS = {
+    # XLA leaves half of each AVX-512 register unused unless asked.
+    "xla_cpu_prefer_vector_width": 512,
+    # Its YNNPACK library keeps the matrix products. In a reduction it would write out the operands, and compete with
+    # the blocks of a sweep for the cores.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
-_CPU_BLOCK_VALUES = 2**16
+_CPU_BLOCK_VALUES = 2**17
 _CPU_BLOCK_JOBS = 128
 _ACCELERATOR_BLOCK_VALUES = 2**26
 
@@ -27,20 +35,55 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _UNTRANSFORMED
 
 
-def compiled(*static: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+@functools.cache
+def compiler_options() -> dict[str, Any]:
+    """The options for our programs. They change speed alone, and XLA retires some in each release, refusing them."""
+    try:
+        jax.jit(lambda: None).lower().compile(_WANTED_OPTIONS)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _WANTED_OPTIONS
+
+
+class Compiled(Protocol[P, R_co]):
+    """A function from `compiled`."""
+
+    outermost: Callable[[], Any]  # the `jax.jit` that serves plain calls
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
     """`jax.jit` with the named arguments static, and with our options where JAX takes them: at the outermost call."""
 
-    def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        outermost = jax.jit(function, static_argnames=static, compiler_options=COMPILER_OPTIONS)
+    def decorate(function: Callable[P, R]) -> Any:
         nested = jax.jit(function, static_argnames=static)
+
+        @functools.cache
+        def outermost() -> Callable[..., R]:
+            return jax.jit(function, static_argnames=static, compiler_options=compiler_options())
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            return (nested if is_tracing() else outermost)(*args, **kwargs)
+            return (nested if is_tracing() else outermost())(*args, **kwargs)
 
+        vars(call)["outermost"] = outermost
         return call
 
     return decorate
+
+
+def materialize(arrays: R) -> R:
+    """Have these arrays written out once, where XLA would fuse their computation into each consumer."""
+    if jax.__version_info__ >= (0, 12):
+        return lax.optimization_barrier(arrays)
+    return lax.platform_dependent(arrays, cpu=_through_a_call, default=lax.optimization_barrier)
+
+
+def _through_a_call(arrays: R) -> R:
+    # Before jax 0.12, the CPU compiler drops barriers before it fuses. It does keep a call that may not be inlined.
+    call = jax.jit(lax.optimization_barrier)
+    return jax.tree.map(lambda array: set_xla_metadata(call(array), inlineable="false"), arrays)
 
 
 def _on_cpu() -> bool:

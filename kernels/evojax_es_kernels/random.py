@@ -5,7 +5,6 @@ independent draws from one key gives each its own `stream`, which costs nothing.
 """
 
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +13,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from evojax_es_kernels.bits import unpack, word_count
+from evojax_es_kernels.elementwise import LANES, sin_pi
+from evojax_es_kernels.platform import materialize
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
-# Taylor's series of sin(πt): within 6e-8 for |t| ≤ 1/2.
-_SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6))
 
 
 def words_of(key: Array) -> Array:
@@ -50,49 +49,35 @@ def threefry(words: Array, left: Array, right: Array) -> tuple[Array, Array]:
     return left, right
 
 
-def _draw(key: Array, shape: tuple[int, ...], stream: int, convert: Callable[[Array, Array, Array], Array]) -> Array:
-    """Two values from each counter: `convert(left, right, is_first)`.
-
-    Both lanes of a pair ask for the same counter. LLVM unrolls that short axis and encrypts once.
-    """
+def words(key: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
+    """Uniform `uint32` words, two from each counter."""
     size = math.prod(shape)
-    pairs = (-(-size // 2), 2)
-    if pairs[0] > 2**32:
+    if size > 2**33:
         raise ValueError(f"one draw holds at most 2^33 values, got shape {shape}")
-    left, right = threefry(words_of(key), jnp.full(pairs, stream, jnp.uint32), lax.broadcasted_iota("uint32", pairs, 0))
-    values = convert(left, right, lax.broadcasted_iota("uint32", pairs, 1) == 0)
-    # Without the barrier XLA would draw again inside each consumer.
-    return lax.optimization_barrier(values).reshape(-1)[:size].reshape(shape)
-
-
-def _either(left: Array, right: Array, is_first: Array) -> Array:
-    return lax.select(is_first, left, right)
-
-
-def _box_muller(left: Array, right: Array, is_first: Array) -> Array:
-    radius = jnp.sqrt(-2 * jnp.log((left.astype(jnp.float32) + 0.5) * 2.0**-32))
-    half_turns = lax.bitcast_convert_type(right, jnp.int32).astype(jnp.float32) * 2.0**-31
-    for_cosine = 0.5 - abs(half_turns)
-    angle = lax.select(is_first, for_cosine, jnp.copysign(0.5 - abs(for_cosine), half_turns))
-    square, series = angle * angle, jnp.float32(_SINE[-1])
-    for coefficient in _SINE[-2::-1]:
-        series = series * square + coefficient
-    return radius * angle * series
+    pairs = -(-size // 2)
+    # Whole vector registers: a remainder would run, and compile, as scalar code.
+    grid = (pairs if pairs <= 2 else -(-pairs // LANES) * LANES, 2)
+    # Both words of a pair ask for the same counter. LLVM unrolls that short axis and encrypts once.
+    left, right = threefry(words_of(key), jnp.full(grid, stream, jnp.uint32), lax.broadcasted_iota("uint32", grid, 0))
+    drawn = lax.select(lax.broadcasted_iota("uint32", grid, 1) == 0, left, right)
+    # Otherwise XLA would draw again inside each consumer.
+    return materialize(drawn).reshape(-1)[:size].reshape(shape)
 
 
 def split(key: Array, count: int) -> Array:
     """`count` new keys: the same as `jax.random.split` makes from a Threefry key."""
-    return key_of(_draw(key, (count, 2), 0, _either))
-
-
-def words(key: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
-    """Uniform `uint32` words."""
-    return _draw(key, shape, stream, _either)
+    return key_of(words(key, (count, 2), stream=0))
 
 
 def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream: int = 1) -> Array:
-    """Standard normal values. They have float32's resolution in every dtype, and reach 6.7 deviations."""
-    return _draw(key, shape, stream, _box_muller).astype(dtype)
+    """Standard normal values, by Box–Muller. They have float32's resolution in any dtype, and reach 6.7 deviations."""
+    size = math.prod(shape)
+    grid = (2, -(-size // (2 * LANES)) * LANES if size > 4 else -(-size // 2))
+    for_radius, for_angle = jnp.split(words(key, grid, stream), 2)
+    radius = jnp.sqrt(-2 * jnp.log((for_radius.astype(jnp.float32) + 0.5) * 2.0**-32))
+    half_turns = lax.bitcast_convert_type(for_angle, jnp.int32).astype(jnp.float32) * 2.0**-31
+    cosine_and_sine = sin_pi(half_turns + jnp.where(lax.broadcasted_iota("uint32", grid, 0) == 0, 0.5, 0))
+    return materialize(radius * cosine_and_sine).reshape(-1)[:size].reshape(shape).astype(dtype)
 
 
 def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream: int = 1) -> Array:
@@ -113,6 +98,6 @@ def bernoulli(key: Array, shape: tuple[int, ...], chance: ArrayLike, stream: int
 
 
 def coins(key: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
-    """Fair booleans, 32 from each word."""
-    size = math.prod(shape)
-    return unpack(words(key, (word_count(size),), stream), size).reshape(shape)
+    """Fair booleans, up to 32 of a row from each word."""
+    *rows, length = shape or (1,)
+    return unpack(words(key, (*rows, word_count(length)), stream), length).reshape(shape)

@@ -1,0 +1,1 @@
+"""evojax-es beside its peers. Run `python -m benchmarks`."""

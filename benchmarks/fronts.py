@@ -1,0 +1,121 @@
+"""Jobs with several objectives: ranking beside moocore, and whole runs beside three NSGA-IIs."""
+
+from functools import partial
+
+import moocore
+import numpy as np
+
+from benchmarks.job import Job, Trial
+
+GENERATIONS = 50
+
+
+def points(kind, shape, turn):
+    """New points in every round: a CPU learns the branches of sorting the same ones again."""
+    generator = np.random.default_rng(turn)
+    if kind == "many ties":
+        return generator.integers(0, 20, shape).astype(np.float32)
+    f = generator.random(shape, np.float32)
+    if kind == "one front":
+        return f / np.linalg.norm(f, axis=-1, keepdims=True)
+    return f / 100 + f[..., :1] if kind == "many fronts" else f
+
+
+def checksum(ranks):
+    ranks = np.ravel(ranks).astype(np.int64)
+    return float(np.sum(ranks * np.arange(1, len(ranks) + 1) % 1009) % 99_991)
+
+
+def our_rank(kind, shape):
+    import jax
+
+    import evojax_es as es
+
+    rank = es.pareto.rank if len(shape) == 2 else jax.jit(jax.vmap(es.pareto.rank))
+    return Trial(lambda f: np.asarray(rank(f)), checksum, partial(points, kind, shape))
+
+
+def moocore_rank(kind, shape):
+    def prepare(turn):
+        return points(kind, shape, turn).astype(float).reshape(-1, *shape[-2:])
+
+    return Trial(lambda batch: [moocore.pareto_rank(f) for f in batch], checksum, prepare)
+
+
+def hypervolume(f):
+    return moocore.hypervolume(np.asarray(f, float), ref=[1.1] * 3)
+
+
+def our_mmes(population):
+    import evojax_es as es
+
+    algorithm = es.MMES(offspring=population)
+    return Trial(
+        lambda turn: np.asarray(es.run(es.problems.dtlz2(12), algorithm, seed=turn, generations=GENERATIONS).f),
+        hypervolume,
+    )
+
+
+def torch_nsga2(library, population):
+    import torch
+    from evox.core import compile
+
+    if library == "evomo":
+        from evomo.algorithms import NSGA2
+        from evomo.problems.numerical import DTLZ2
+        from evomo.workflows import UnifiedWorkflow as Workflow
+    else:
+        from evox.algorithms import NSGA2
+        from evox.problems.numerical import DTLZ2
+        from evox.workflows import StdWorkflow as Workflow
+
+    workflow = Workflow(NSGA2(population, 3, torch.zeros(12), torch.ones(12)), DTLZ2(12, 3))
+    step = compile(workflow.step)
+
+    def prepare(turn):
+        # Its initial population goes untimed, unlike ours.
+        torch.manual_seed(turn)
+        workflow.algorithm.pop = torch.rand(population, 12)
+        workflow.init_step()
+
+    def run(_):
+        for _ in range(GENERATIONS):
+            step()
+        return workflow.algorithm.fit.numpy()
+
+    return Trial(run, hypervolume, prepare)
+
+
+def pymoo_nsga2(population):
+    from pymoo.algorithms.moo.nsga2 import NSGA2
+    from pymoo.optimize import minimize
+    from pymoo.problems import get_problem
+
+    problem = get_problem("dtlz2", n_var=12, n_obj=3)
+    return Trial(
+        lambda turn: minimize(problem, NSGA2(population), ("n_gen", GENERATIONS + 1), seed=turn).F, hypervolume
+    )
+
+
+def jobs():
+    for population in (128, 1024, 4096):
+        contenders = {
+            "evojax-es": partial(our_mmes, population),
+            "EvoMO": partial(torch_nsga2, "evomo", population),
+            "EvoX": partial(torch_nsga2, "evox", population),
+            "pymoo": partial(pymoo_nsga2, population),
+        }
+        yield Job("objectives", f"population {population:,}", contenders, rounds=3)
+
+    usual = [(2048, 3), (2048, 5), (16_384, 2), (16_384, 3), (16_384, 5), (16_384, 10), (1024, 256, 3)]
+    others = [("uniform", (201, 3)), ("one front", (5001, 3)), ("many fronts", (5001, 4)), ("many ties", (9999, 3))]
+    others += [("uniform", (2**17, 3)), ("uniform", (2**20, 2))]
+    for table, cases in (("rank", [("uniform", shape) for shape in usual]), ("rank-other", others)):
+        for kind, shape in cases:
+            name = " × ".join(f"{size:,}" for size in shape) + ("" if kind == "uniform" else f", {kind}")
+            yield Job(
+                table,
+                name,
+                {"evojax-es": partial(our_rank, kind, shape), "moocore": partial(moocore_rank, kind, shape)},
+                rounds=15,
+            )

@@ -1,0 +1,80 @@
+"""From the words of a command line to problems, algorithms and their fields."""
+
+import difflib
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from evojax_es import problems
+from evojax_es.core.algorithm import Algorithm, catalogue
+from evojax_es.core.problem import Problem
+
+
+def _known(kind: str, name: str, names: Collection[str]) -> str:
+    """The name as it is spelled among these, in whatever case it was typed."""
+    spelled = {known.lower(): known for known in names}
+    if name.lower() in spelled:
+        return spelled[name.lower()]
+    close = difflib.get_close_matches(name.lower(), spelled, n=1)
+    hint = f"did you mean {spelled[close[0]]}?" if close else "there are: " + ", ".join(names)
+    raise ValueError(f"no {kind} is called {name!r}; {hint}")
+
+
+def problem_from(text: str, size: int | None) -> Problem:
+    """A built-in name, or `file.py:name` for a problem or a function that makes one."""
+    path, _, name = text.rpartition(":")
+    if text.endswith(".py"):
+        raise ValueError(f"name the problem in the file, as in {text}:problem")
+    found = _from_file(Path(path), name) if path else getattr(problems, _known("problem", name, problems.__all__))
+    if size is not None and not (callable(found) and inspect.signature(found).parameters):
+        raise ValueError(f"{text} has a fixed size, so it takes no --size")
+    problem = found(*([] if size is None else [size])) if callable(found) else found
+    if not isinstance(problem, Problem):
+        raise TypeError(f"{text} must be a Problem, or a function that returns one, got {problem!r}")
+    return problem
+
+
+def _from_file(path: Path, name: str) -> Problem | Callable[..., Problem]:
+    # As when Python runs the file, it can import its neighbours.
+    sys.path.insert(0, str(path.resolve().parent))
+    defined = runpy.run_path(str(path))
+    if name in defined:
+        return defined[name]
+    return defined[_known(f"name in {path}", name, [known for known in defined if not known.startswith("__")])]
+
+
+def algorithm_from(name: str) -> Algorithm:
+    """An algorithm with its defaults."""
+    return catalogue()[_known("algorithm", name, catalogue())]()
+
+
+def assignments(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
+    """`FIELD=V1,V2` as lists of values."""
+    fields: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, values = (part.strip() for part in text.partition("="))
+        if not name or not values or name in fields:
+            raise ValueError(f"{option} takes FIELD=VALUE, with each field once, got {text!r}")
+        fields[name] = [_value(value.strip()) for value in values.split(",")]
+    return fields
+
+
+def settings(texts: Sequence[str]) -> dict[str, Any]:
+    """`FIELD=VALUE` as single values."""
+    fields = assignments("--set", texts)
+    for name, values in fields.items():
+        if len(values) > 1:
+            raise ValueError(f"--set takes one value for {name}, got {values}: use sweep --grid for several")
+    return {name: values[0] for name, values in fields.items()}
+
+
+def _value(text: str) -> Any:
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            pass
+    return {"true": True, "false": False}.get(text.lower(), text)

@@ -1,0 +1,57 @@
+"""Results as text and as JSON."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from evojax_es.analysis.sweep import Sweep
+from evojax_es.running.result import Result
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's types. It has no infinity and no NaN, so those become null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _json(document: dict[str, Any]) -> str:
+    return json.dumps(_plain(document), default=repr)
+
+
+def of_run(result: Result, as_json: bool) -> str:
+    """The answer. With several objectives, `x` and `f` are the front's."""
+    x, f = (result.x, result.f) if result.on_front is None else result.front()
+    feasible = bool(np.any(result.feasible))
+    fields = {"x": x, "f": f, "feasible": feasible, "evaluations": result.evaluations, "status": str(result.status)}
+    if as_json:
+        return _json(fields)
+    if result.on_front is None:
+        answer = {"x": _text(_plain(x)), "f": f"{float(f):.7g}"}
+    else:
+        answer = {"front": f"{len(f)} points (--json prints them)"}
+        if len(f):
+            answer |= {"lowest f": _text(f.min(axis=0).tolist()), "highest f": _text(f.max(axis=0).tolist())}
+    lines = answer | {"feasible": feasible, "evaluations": result.evaluations, "status": result.message}
+    return "\n".join(f"{name:<12} {value}" for name, value in lines.items())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_text, value)) + "]"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def of_sweep(sweep: Sweep, as_json: bool) -> str:
+    """The summary, and in JSON also every run."""
+    if as_json:
+        return _json({"summary": sweep.summary().to_dict("records"), "runs": sweep.table().to_dict("records")})
+    return sweep.summary().to_string(index=False, float_format="{:.6g}".format)

@@ -1,0 +1,35 @@
+"""Element-by-element arithmetic in the forms that XLA vectorizes."""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_es_kernels.platform import materialize
+
+LANES = 16  # 32-bit values in the widest vector register
+
+# Taylor's series of sin(πt): within 6e-8 for |t| ≤ 1/2.
+_SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6))
+
+
+def sin_pi(x: Array) -> Array:
+    """sin(πx), exactly 0 at the integers. In float32 it is a polynomial, which unlike XLA's sine always vectorizes."""
+    within_one = x - 2 * lax.round(x / 2, lax.RoundingMethod.TO_NEAREST_EVEN)
+    angle = jnp.where(abs(within_one) > 0.5, jnp.copysign(1, within_one) - within_one, within_one)
+    if x.dtype != jnp.float32:
+        return jnp.sin(math.pi * angle)
+    square, series = angle * angle, jnp.float32(_SINE[-1])
+    for coefficient in _SINE[-2::-1]:
+        series = series * square + coefficient
+    return angle * series
+
+
+def over_rows(function: Callable[..., Array], *arrays: Array) -> Array:
+    """A long elementwise function of arrays of one shape, in one flat loop if rows would leave a scalar remainder."""
+    shape = arrays[0].shape
+    if len(shape) < 2 or shape[-1] % LANES < 3 or not LANES < shape[-1] < 8 * LANES:
+        return function(*arrays)
+    flat = [array.reshape(-1) for array in materialize(arrays)]
+    return materialize(function(*flat)).reshape(shape)
