@@ -53,7 +53,8 @@ def rows():
         f"{solved.sum():,} of 1,000 seeds",
     )
     vessel = es.sweep(es.problems.pressure_vessel(), es.MMES(), seeds=1000, evaluations=30_000)
-    result = f"feasible on {vessel.feasible.sum():,} of 1,000 seeds; median {np.median(vessel.f):,.0f}, best {vessel.best.f:,.1f}"
+    result = f"feasible on {vessel.feasible.sum():,} of 1,000 seeds; "
+    result += f"median {np.median(vessel.f):,.0f}, best {vessel.best.f:,.1f}"
     yield "`MMES`, pressure vessel (optimum 6,059.7), 30,000 evaluations", result
     for name in ("zdt1", "dtlz2"):
         ours, theirs = hypervolumes(name)

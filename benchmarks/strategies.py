@@ -114,7 +114,7 @@ def jobs():
         ours = partial(our_sweep, es.MMES(offspring=offspring, single_step=True), runs, size, generations)
         name = f"{runs} × {offspring:,} × {size}, {generations} generations"
         drive = partial(scanned, runs=runs, generations=generations)
-        yield job("sweep", name, ours, drive, offspring, size, first_calls=5)
+        yield job("sweep", name, ours, drive, offspring, size, first_calls=3)
 
     for algorithm, offspring, rivals, generations in [
         (es.MMES(), 100, RIVALS, 200),

@@ -166,7 +166,7 @@ class Sweep:
         return tables.summary(self.configurations, values, sign, self.feasible, self.evaluations)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each configuration's convergence, as median and quartiles. With several objectives, its median run's front."""
+        """Each configuration's convergence, as median and quartiles. With several objectives, its median front."""
         labels = [tables.label(settings) for settings in self.configurations]
         if self._several:
             medians = np.argsort(self.hypervolume, axis=1)[:, self.shape[1] // 2]

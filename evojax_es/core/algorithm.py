@@ -30,7 +30,7 @@ class Algorithm(Node):
     several_objectives: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+        for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if "check" in field.metadata and not (value is None and field.default is None):
                 self._set(**{field.name: field.metadata["check"](f"{type(self).__name__}.{field.name}", value)})
@@ -80,7 +80,7 @@ class Algorithm(Node):
             raise ValueError(f"{type(self).__name__} cannot handle {misfit}; these can: {fitting}")
         missing = {name: value for name, value in self.defaults(task).items() if getattr(self, name) is None}
         resolved = self.replace(**missing) if missing else self
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+        for field in dataclasses.fields(self):
             if "check" in field.metadata and np.ndim(value := getattr(self, field.name)):
                 raise ValueError(f"{field.name} must be one number, got {value}: use sweep or jax.vmap for several")
         return resolved
@@ -175,15 +175,16 @@ def _init(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None
 def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], State]:
     algorithm = algorithm.resolve(state.task)
     asked = ask_offspring(algorithm, state)
-    assert asked.asked is not None
+    batch = asked.asked
+    assert batch is not None
     if (initial := state.initial) is not None:
         rows = initial.told + lax.iota("int32", algorithm.batch_size)
         size = len(initial.population)
         first = take(initial.population.variables, jnp.minimum(rows, size - 1)), rows < size, state.key
-        variables, live, key = where(initial.pending, first, (asked.asked.variables, asked.live, asked.key))
-        asked = asked.replace(key=key, live=live, asked=asked.asked.replace(variables=variables))
-        assert asked.asked is not None
-    return state.task.layout.decode(asked.asked.variables), asked
+        variables, live, key = where(initial.pending, first, (batch.variables, asked.live, asked.key))
+        batch = batch.replace(variables=variables)
+        asked = asked.replace(key=key, live=live, asked=batch)
+    return state.task.layout.decode(batch.variables), asked
 
 
 @compiled()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -40,12 +39,10 @@ def check_number(
 
 def check_count(name: str, value: Any, *, at_least: int = 1) -> int:
     """A whole number. Floats such as 1e6 are welcome."""
-    number = (
-        value.item() if isinstance(value, np.ndarray | jax.Array) and not is_traced(value) and not value.ndim else value
-    )
-    if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0 or number < at_least:
+    number: Any = value.item() if hasattr(value, "item") and not is_traced(value) and not value.ndim else value
+    if type(number) not in (int, float) or number % 1 != 0 or number < at_least:
         raise refusal(name, value, f"a whole number of at least {at_least}")
-    return math.floor(number)
+    return int(number)
 
 
 def check_choice(name: str, value: Any, *, options: Sequence[Any]) -> Any:

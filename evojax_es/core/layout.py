@@ -122,7 +122,7 @@ class Layout(Node):
 
     def blank(self) -> Variables:
         """One candidate of zeros, for its shapes and dtypes."""
-        forms = {
+        forms: dict[str, tuple[int, Any]] = {
             "real": (self.count("real"), float),
             "integer": (self.count("integer"), jnp.int32),
             "categorical": (self.count("categorical"), jnp.int32),
@@ -214,7 +214,7 @@ class Layout(Node):
         """A starting population: the points of `x0`, then random ones up to this many rows."""
         given = None if x0 is None else self.encode(x0)
         rows = max(0, rows - (len(given) if given else 0))
-        drawn = {}
+        drawn: dict[str, Any] = {}
         for stream, kind in enumerate(self.kinds, 2):
             shape = (rows, self.count(kind))
             if kind == "real":

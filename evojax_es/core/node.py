@@ -1,6 +1,8 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
+import operator
+from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -11,7 +13,15 @@ def static(default: Any = dataclasses.MISSING, *, init: bool = True) -> Any:
     return dataclasses.field(default=default, init=init, repr=init, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def _getter(names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+    """These attributes as a tuple. Each call of a compiled function flattens its arguments, so this is hot."""
+    if not names:
+        return lambda _: ()
+    get = operator.attrgetter(*names)
+    return get if len(names) > 1 else lambda node: (get(node),)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Node:
     """Every subclass is a frozen dataclass and a pytree, whose leaves are the fields not marked `static`."""
 
@@ -22,18 +32,18 @@ class Node:
         traced = [field.name for field in fields if field.name not in fixed]
         keys = [jax.tree_util.GetAttrKey(name) for name in traced]
 
-        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
-            values = vars(node)
-            return [values[name] for name in traced], tuple(values[name] for name in fixed)
+        children_of, structure_of, names = _getter(traced), _getter(fixed), fixed + traced
+
+        def flatten(node: Node) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+            return children_of(node), structure_of(node)
 
         def flatten_with_keys(node: Node) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-            children, structure = flatten(node)
-            return list(zip(keys, children, strict=True)), structure
+            return list(zip(keys, children_of(node), strict=True)), structure_of(node)
 
         def unflatten(structure: tuple[Any, ...], children: Any) -> Node:
             # Past __init__: JAX rebuilds pytrees around placeholders that no check would accept.
             node = object.__new__(cls)
-            vars(node).update(zip(fixed + traced, (*structure, *children), strict=True))
+            node.__dict__.update(zip(names, (*structure, *children)))  # noqa: B905  (a keyword doubles its cost)
             return node
 
         # Not register_dataclass: on jax 0.10.2 two such classes of one shape can share a jit cache entry.

@@ -31,8 +31,8 @@ _UNTRACEABLE = (
 class TracedObjective(Node):
     """An objective as it computes right now: a program to cache on, and the arrays that it reads."""
 
-    program: tracing.Program = static()
     data: list[Any]
+    program: tracing.Program = static()
 
     def __call__(self, arrays: Sequence[Any], key: Array | None) -> Evaluation:
         """Score a batch from `Layout.decode`."""
@@ -56,7 +56,7 @@ class Problem(Node):
     """
 
     objective: Callable[..., Any] | None = static()
-    space: Any
+    space: Any  # type: ignore[misc]  # mypy takes static() for a default
     _: KW_ONLY
     args: tuple[Any, ...] = ()
     maximize: Any = static(False)
@@ -147,8 +147,8 @@ class Problem(Node):
 
         def call(data: Sequence[Any], row: Sequence[Any], words: Array | None) -> Evaluation:
             supply = iter(data)
-            args = structure.unflatten(
-                [next(supply) if use else leaf for leaf, use in zip(leaves, is_data, strict=True)]
+            args = jax.tree.unflatten(
+                structure, [next(supply) if use else leaf for leaf, use in zip(leaves, is_data, strict=True)]
             )
             return self._call(layout, row, args, None if words is None else random.key_of(words))
 

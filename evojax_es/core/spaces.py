@@ -216,7 +216,7 @@ class FixedObject(Space):
 
 
 def like(params: Any) -> Any:
-    """A space shaped like `params`. Floating arrays become unbounded reals that start there; the rest passes through."""
+    """A space shaped like `params`. Floating arrays become unbounded reals that start there; the rest is kept."""
 
     def space_of(leaf: Any) -> Space:
         if not isinstance(leaf, jax.Array | np.ndarray | np.generic):

@@ -74,5 +74,5 @@ class State(Node):
 @compiled("batch_axes")
 def _show(task: Task, answer: Population, batch_axes: int) -> tuple[list[Any], Array]:
     if batch_axes:
-        return jax.vmap(lambda *run: _show(*run, batch_axes - 1))(task, answer)
+        return jax.vmap(lambda task, answer: _show(task, answer, batch_axes - 1))(task, answer)
     return task.layout.decode(answer.variables), task.shown(answer.score.objectives)

@@ -31,16 +31,16 @@ class Program:
 
     def __call__(self, data: Sequence[Any], *inputs: Any) -> Any:
         flat = jax.tree.leaves((data, inputs))
-        return jax.tree.structure(self.outputs).unflatten(jax.core.eval_jaxpr(self.jaxpr, (), *flat))
+        return jax.tree.unflatten(jax.tree.structure(self.outputs), jax.core.eval_jaxpr(self.jaxpr, (), *flat))
 
 
-def trace(function: Callable[..., Any], data: Sequence[Any], *inputs: Any) -> tuple[Program, list[Any]]:
-    """Trace `function(data, *inputs)`. Returns the program, and `data` after the arrays that it closes over."""
+def trace(function: Callable[..., Any], data: Sequence[Any], *inputs: Any) -> tuple[list[Any], Program]:
+    """Trace `function(data, *inputs)`. Returns the arrays that it closes over followed by `data`, and the program."""
     # A fresh lambda, because JAX would answer for a function that it has seen from its own cache.
     closed, outputs = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(data, *inputs)
     jaxpr = closed.jaxpr
     opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-    return Program(opened, outputs), [*closed.consts, *data]
+    return [*closed.consts, *data], Program(opened, outputs)
 
 
 def _describe_program(jaxpr: Jaxpr) -> Hashable:

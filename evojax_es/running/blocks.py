@@ -45,7 +45,7 @@ def run_all(setup: Setup, algorithms: Sequence[Algorithm], seeds: np.ndarray) ->
     def run(block: Block) -> Outcome:
         configurations, seed_indices = np.resize(block.places, (block.padded, 2)).T
         columns = zip(*(leaves[index] for index in configurations), strict=True)
-        algorithm = jax.tree.structure(algorithms[configurations[0]]).unflatten(map(np.array, columns))
+        algorithm = jax.tree.unflatten(jax.tree.structure(algorithms[configurations[0]]), map(np.array, columns))
         words = seeds[seed_indices]
         if block.padded == 1:
             algorithm, words = jax.tree.map(lambda array: array[0], (algorithm, words))

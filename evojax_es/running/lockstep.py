@@ -28,7 +28,7 @@ from evojax_es_kernels.platform import compiled, is_tracing, with_current_settin
 
 _SECONDS_BETWEEN_RETURNS = 0.2
 
-_signatures_seen: set[int] = set()
+_signatures_compiled: set[int] = set()
 
 Runs = tuple[Progress, Log]
 
@@ -46,10 +46,8 @@ def run_block(
         runs = _advance(algorithm, job, objective, _start(algorithm, job, objective, seed_words), None)
         return _finish(algorithm, job, objective, seed_words, runs)
     _compile_side_by_side(algorithm, job, objective, seed_words)
-    runs = _start(algorithm, job, objective, seed_words)
-    # The first generation may wait for another thread's compiling, so the clock starts after it.
-    runs = jax.block_until_ready(_advance(algorithm, job, objective, runs, np.int32(1)))
     steps, now = 1, time.perf_counter()
+    runs = _start(algorithm, job, objective, seed_words)
     deadline = now + seconds
     while now < deadline and np.any(np.asarray(runs[0].status) == Status.RUNNING):
         if cancelled and cancelled.is_set():
@@ -67,14 +65,14 @@ def _compile_side_by_side(algorithm: Algorithm, job: Job, objective: TracedObjec
     shared = algorithm, job, objective
     leaves, structure = jax.tree.flatten((shared, seed_words))
     signature = hash((structure, *map(np.shape, leaves), jax.config.jax_enable_x64))
-    if signature in _signatures_seen:
+    if signature in _signatures_compiled:
         return
-    _signatures_seen.add(signature)
     with ThreadPoolExecutor(2) as pool:
         pool.submit(with_current_settings(_start.outermost().lower(*shared, seed_words).compile))
         runs = _start.outermost().eval_shape(*shared, seed_words)
         pool.submit(with_current_settings(_advance.outermost().lower(*shared, runs, np.int32(1)).compile))
         _finish.outermost().lower(*shared, seed_words, runs).compile()
+    _signatures_compiled.add(signature)
 
 
 def _each(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
@@ -96,7 +94,7 @@ def _start(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_word
 
 
 @compiled()
-def _advance(algorithm: Algorithm, job: Job, objective: TracedObjective, runs: Runs, steps: Array | None) -> Runs:
+def _advance(algorithm: Algorithm, job: Job, objective: TracedObjective, runs: Runs, steps: Any) -> Runs:
     """Up to `steps` more generations, or all that are left."""
     batched = runs[0].status.ndim > 0
 

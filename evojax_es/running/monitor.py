@@ -103,6 +103,7 @@ class Monitor(Node):
                 Status.TARGET: status == int(Status.TARGET),
                 Status.FAILED: jnp.all(self.extremes[0] == jnp.inf),
                 Status.DIVERGED: diverged,
+                Status.EXHAUSTED: status == int(Status.EXHAUSTED),
                 Status.FLAT: (generation > 0) & jnp.all(self.extremes[0] == -self.extremes[1]),
                 Status.CONVERGED: idle & (status <= int(Status.SECONDS)) & (not task.stochastic),
                 Status.SECONDS: status == int(Status.RUNNING),

@@ -105,7 +105,7 @@ def _rank_by_tiles(
     by_span = targets.reshape(count, spans, span).swapaxes(0, 1)
     by_tile = [points.reshape(count, -1, tile).swapaxes(0, 1) for points in (sources, targets)]
 
-    def rank_tile(bounds: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def rank_tile(bounds: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
         start, own_sources, own_targets = inputs
         index = lax.iota("int32", tile)
         dominates = _below(own_sources[:, :, None], own_targets[:, None, :]) & (index[:, None] < index[None, :])
