@@ -1,0 +1,95 @@
+"""The algorithms that the contract binds, and the problems that they share.
+
+Every algorithm in the catalogue is a subject, unasked. Most cases use `bowl`, whose variations are all traced
+arguments, so that they share one compiled program.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_es as es
+from evojax_es.core.algorithm import catalogue
+
+
+class ShrinkingSearch(es.Algorithm):
+    """A user's own algorithm, with partly live batches."""
+
+    offspring: int = es.static(12)
+    decay: float = 0.9
+
+    @property
+    def batch_size(self):
+        return self.offspring
+
+    def start(self, task, population):
+        return population.best(), jnp.asarray(0.5, float)
+
+    def propose(self, key, task, search):
+        best, step = search
+        noise_key, live_key = jax.random.split(key)
+        x = jnp.tile(best.variables.real, (self.offspring, 1))
+        x = es.mutation.gaussian(noise_key, x, step * task.layout.real_scale)
+        live = jax.random.bernoulli(live_key, 0.7, (self.offspring,)).at[-1].set(True)
+        return es.Batch(es.Variables(real=es.mutation.reflect(x, *task.layout.real_bounds)), live=live)
+
+    def update(self, task, search, offspring, notes):
+        old, step = search
+        new = offspring.best()
+        keep = old.score.beats(new.score)
+        return jax.tree.map(lambda a, b: jnp.where(keep, a, b), old, new), step * jnp.where(keep, self.decay, 1)
+
+
+ALGORITHMS = {name: kind() for name, kind in catalogue().items()} | {"ShrinkingSearch": ShrinkingSearch()}
+# Accuracy binds only those that can be expected to reach it.
+PRECISE = ["DES", "MMES", "OnePlusOneES"]
+SIZE_FIELDS = ("offspring", "parents", "population")
+
+
+def over(names):
+    return pytest.mark.parametrize("algorithm", [ALGORITHMS[name] for name in names], ids=list(names))
+
+
+every_algorithm = over(ALGORITHMS)
+precise_algorithms = over(PRECISE)
+
+
+def _bowl(x, centre, scale, bad_above, bad):
+    return jnp.where(x[0] > bad_above, bad, scale * jnp.sum((x - centre) ** 2))
+
+
+def bowl(centre=(0.3, -0.2, 0.6), low=-1.0, high=1.0, scale=1.0, bad_above=np.inf, bad=np.nan, **options):
+    """A shifted sphere, which gives `bad` where x[0] is above `bad_above`."""
+    return es.Problem(_bowl, es.Real(low, high, 3), args=(np.array(centre), scale, bad_above, bad), **options)
+
+
+def with_sizes(algorithm, size):
+    names = {field.name for field in dataclasses.fields(algorithm)}
+    return algorithm.replace(**dict.fromkeys(names.intersection(SIZE_FIELDS), size))
+
+
+def fits(algorithm, problem):
+    return not algorithm.misfit(problem.prepare()[0])
+
+
+def drive(algorithm, problem, asks, x0=None, seed=0):
+    """Ask and tell from Python. Returns the state, and the live candidates with their values."""
+    state, seen = algorithm.init(jax.random.key(seed), problem, x0), []
+    evaluate = jax.jit(problem.evaluate)
+    for _ in range(asks):
+        x, state = algorithm.ask(state)
+        values, live = evaluate(x), np.asarray(state.live)
+        seen.append(jax.tree.map(lambda array, live=live: np.asarray(array)[live], (x, values)))
+        state = algorithm.tell(state, values)
+    return state, *jax.tree.map(lambda *parts: np.concatenate(parts), *seen)
+
+
+def assert_finite(result):
+    """Nothing is NaN, and only scores and bounds may be infinite."""
+    for path, leaf in jax.tree.leaves_with_path((result.x, result.state)):
+        name = jax.tree_util.keystr(path)
+        allowed = ~np.isnan(leaf) if "score" in name or "task" in name else np.isfinite(leaf)
+        assert np.all(allowed), name

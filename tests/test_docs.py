@@ -1,0 +1,47 @@
+"""The manual's examples run, a page at a time, and so do the example programs."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+import evojax_es as es
+from evojax_es.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_examples(page):
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block, names)
+
+
+def commands():
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
+    return [line for line in lines if line.startswith("evojax-es ")]
+
+
+@pytest.mark.parametrize("line", commands())
+def test_commands(line, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert main(shlex.split(line, comments=True)[1:]) == 0
+
+
+@pytest.mark.parametrize("program", sorted(ROOT.glob("examples/*.py")), ids=lambda program: program.name)
+def test_example_programs(program, capsys):
+    runpy.run_path(str(program), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_every_public_name_is_in_the_manual():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert [name for name in [*es.__all__, *es.problems.__all__] if not re.search(rf"\b{name}\b", manual)] == []
