@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+TESTS ?= tests
+# Further requirements for the test environment, such as jax==0.10.2.
+PINS ?=
+
+.PHONY: demo test lint benchmarks
+
+demo: $(VENV)/has-package
+	$(VENV)/bin/python examples/sweep.py
+
+test: $(VENV)/has-test
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+lint: $(VENV)/has-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+benchmarks:
+	$(PYTHON) -m benchmarks
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-package: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install -q -e ".[$*]" $(PINS)
+	touch $@
