@@ -1,7 +1,7 @@
 """A batch evolution engine in pure functional JAX: many populations and seeds in lockstep."""
 
-from evojax_es import mutation, pareto, problems, recombination, selection
-from evojax_es.algorithms import DES, MMES, OnePlusOneES
+from evojax_es import bits, gray, mutation, pareto, problems, recombination, schema, selection, som
+from evojax_es.algorithms import DES, GA, GASOM, MMES, ClassicGA, OnePlusOneES
 from evojax_es.analysis.sweep import Sweep, sweep
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score
@@ -16,11 +16,14 @@ from evojax_es.running.status import Status
 
 __all__ = [
     "DES",
+    "GA",
+    "GASOM",
     "MMES",
     "Algorithm",
     "Batch",
     "Bits",
     "Categorical",
+    "ClassicGA",
     "Evaluation",
     "Integer",
     "OnePlusOneES",
@@ -33,13 +36,17 @@ __all__ = [
     "Status",
     "Sweep",
     "Variables",
+    "bits",
+    "gray",
     "like",
     "mutation",
     "pareto",
     "problems",
     "recombination",
     "run",
+    "schema",
     "selection",
+    "som",
     "static",
     "sweep",
 ]

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from evojax_es_kernels import elementwise, random
+from evojax_es.bits import check_words
+from evojax_es_kernels import elementwise, random, sampling
 from evojax_es_kernels.platform import compiled
 
 STANDARD_SPEED = 1.3
@@ -36,6 +37,14 @@ def categorical(key: Array, x: Array, levels: ArrayLike, rate: ArrayLike) -> Arr
     levels = jnp.broadcast_to(levels, x.shape).astype(x.dtype)
     other = x + 1 + random.below(key, x.shape, levels - 1, stream=2).astype(x.dtype)
     return jnp.where(random.bernoulli(key, x.shape, rate), jnp.where(other < levels, other, other - levels), x)
+
+
+@compiled("length")
+def bit_flip(key: Array, words: Array, length: int, rate: ArrayLike) -> Array:
+    """Flip each of the `length` bits of packed strings with chance `rate`, a scalar. The padding stays 0."""
+    check_words(words, length)
+    chex.assert_rank(jnp.asarray(rate), 0, exception_type=ValueError)
+    return words ^ sampling.sparse_strings(key, words.shape[:-1], length, rate)
 
 
 def _log_normal_factor(key: Array, steps: Array, variables: int | None, speed: ArrayLike) -> Array:

@@ -6,10 +6,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from evojax_es import pareto
-from evojax_es.core.comparison import Score
+from evojax_es.core.comparison import Score, take, where
 from evojax_es.core.fields import check_count, refusal
-from evojax_es_kernels import ordering, random
-from evojax_es_kernels.platform import compiled
+from evojax_es_kernels import ordering, random, sampling
+from evojax_es_kernels.platform import compiled, materialize
 
 
 @compiled("size", "count")
@@ -34,7 +34,53 @@ def _best(score: Score, k: int) -> Array:
     size, objectives = score.objectives.shape
     if check_count("k", k) > size:
         raise refusal("k", k, f"at most the {size} points")
-    return pareto.select(score.objectives, k, score.violation) if objectives > 1 else ordering.order(score.keys)[:k]
+    return pareto.select(score.objectives, k, score.violation) if objectives > 1 else ordering.least(score.keys, k)
+
+
+def _single_score(f: Array, violation: Array | None) -> Score:
+    score = _score(f, violation)
+    if score.objectives.shape[1] != 1:
+        raise ValueError(
+            f"f must have one objective, got shape {score.objectives.shape}: pass pareto.rank(f) for several"
+        )
+    return score
+
+
+@compiled("count", "size")
+def tournament(key: Array, f: Array, count: int, size: int = 2, violation: Array | None = None) -> Array:
+    """`count` winners, each the best of `size` individuals drawn with replacement. Ties go to a random one."""
+    keys = materialize(_single_score(f, violation).keys)
+    winners, *rounds = random.below(key, (check_count("size", size), check_count("count", count)), len(f))
+    best = take(keys, winners)
+    for rivals in rounds:
+        theirs = take(keys, rivals)
+        winners, best = where(ordering.precedes(theirs, best, False), (rivals, theirs), (winners, best))
+    return winners
+
+
+@compiled("count", "maximize")
+def proportional(key: Array, f: Array, count: int, violation: Array | None = None, *, maximize: bool = False) -> Array:
+    """`count` individuals drawn with replacement, in proportion to their distance from the worst; uniformly if equal.
+
+    With `maximize` and no negative value, in proportion to `f` itself. Only the feasible are drawn; if there are none,
+    violations stand in for `f`.
+    """
+    f = jnp.asarray(f, float)
+    score = _single_score(-f if maximize else f, violation)
+    any_feasible = score.feasible.any()
+    eligible = jnp.where(any_feasible, score.feasible, ~score.failed | score.failed.all())
+    # Halved, so that no distance overflows.
+    cost = jnp.where(any_feasible, score.objectives[:, 0], score.total_violation) / 2
+    worst = jnp.max(jnp.where(eligible, cost, -jnp.inf))
+    baseline = jnp.where(any_feasible & maximize, jnp.maximum(worst, 0), worst)
+    weights = jnp.where(eligible & (cost < baseline), baseline - cost, 0)
+    largest = weights.max()
+    # XLA takes the reciprocal of the largest, which must not underflow.
+    weights = jnp.where(largest > 1, weights * 2.0**-16, weights)
+    weights = jnp.where(
+        largest == jnp.inf, jnp.isinf(weights).astype(float), jnp.where(largest > 0, weights, eligible.astype(float))
+    )
+    return sampling.weighted(key, weights, (check_count("count", count),))
 
 
 @compiled("k")

@@ -53,7 +53,7 @@ def sweep(
     words = np.array([seed_words(seed) for seed in (seeds if listed else range(check_count("seeds", seeds)))])  # type: ignore[union-attr]
     if not len(words):
         raise refusal("seeds", seeds, "a count, or a list of at least one seed")
-    outcomes = run_all(setup, [one.algorithm.resolve(setup.task) for one in configurations], words)
+    outcomes = run_all(setup, [setup.resolve(one.algorithm) for one in configurations], words)
     return Sweep([one.settings for one in configurations], wide.read(words), setup.task.maximize, outcomes)
 
 

@@ -24,11 +24,16 @@ def _known(kind: str, name: str, names: Collection[str]) -> str:
 
 
 def problem_from(text: str, size: int | None) -> Problem:
-    """A built-in name, or `file.py:name` for a problem or a function that makes one."""
+    """A built-in name, a DIMACS `.cnf` file, or `file.py:name` for a problem or a function that makes one."""
     path, _, name = text.rpartition(":")
     if text.endswith(".py"):
         raise ValueError(f"name the problem in the file, as in {text}:problem")
-    found = _from_file(Path(path), name) if path else getattr(problems, _known("problem", name, problems.__all__))
+    if text.lower().endswith(".cnf"):
+        found: Any = problems.read_cnf(text)
+    elif path:
+        found = _from_file(Path(path), name)
+    else:
+        found = getattr(problems, _known("problem", name, [known for known in problems.__all__ if known != "read_cnf"]))
     if size is not None and not (callable(found) and inspect.signature(found).parameters):
         raise ValueError(f"{text} has a fixed size, so it takes no --size")
     problem = found(*([] if size is None else [size])) if callable(found) else found

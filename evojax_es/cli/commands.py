@@ -19,7 +19,7 @@ from evojax_es.running.run import run
 app = typer.Typer(help="Evolutionary optimization in JAX.", add_completion=False, rich_markup_mode=None)
 
 ProblemName = Annotated[
-    str, typer.Argument(metavar="PROBLEM", help="A built-in name such as rastrigin, or file.py:name.")
+    str, typer.Argument(metavar="PROBLEM", help="A built-in name such as rastrigin, file.py:name, or file.cnf.")
 ]
 Size = Annotated[int | None, typer.Option(help="The number of variables, for a problem that scales.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Set a field; repeatable.")]

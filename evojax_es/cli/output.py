@@ -45,6 +45,8 @@ def of_run(result: Result, as_json: bool) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list) and all(isinstance(item, bool) for item in value):
+        return "".join("01"[item] for item in value)
     if isinstance(value, list):
         return "[" + ", ".join(map(_text, value)) + "]"
     return f"{value:.7g}" if isinstance(value, float) else str(value)

@@ -28,6 +28,7 @@ class Algorithm(Node):
 
     kinds: ClassVar[tuple[str, ...]] = ("real",)
     several_objectives: ClassVar[bool] = False
+    abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -57,6 +58,14 @@ class Algorithm(Node):
         """The least number of rows that `start` needs."""
         return 1
 
+    def for_budget(self, evaluations: int | None) -> Self:
+        """This algorithm for a run of at most so many evaluations, if that is known. Few need to know."""
+        return self
+
+    def prepare(self, key: Array, task: Task) -> Any:
+        """Costly work that needs no evaluation, done once. `start` gets what it gives as a third argument."""
+        return None
+
     def start(self, task: Task, population: Population) -> Any:
         """The algorithm's own state, from the evaluated initial population."""
         raise NotImplementedError
@@ -69,7 +78,7 @@ class Algorithm(Node):
         """The algorithm's own state after a generation. Rows that were not live come as failures."""
         raise NotImplementedError
 
-    def survivors(self, search: Any, latest: Population) -> Population:
+    def survivors(self, task: Task, search: Any, latest: Population) -> Population:
         """The answer where best-so-far is none: for several objectives, or (its best row) for a stochastic one."""
         return latest
 
@@ -109,7 +118,11 @@ def catalogue() -> dict[str, type[Algorithm]]:
         for child in base.__subclasses__():
             yield from (child, *descendants(child))
 
-    ours = (child for child in descendants(Algorithm) if child.__module__.startswith("evojax_es."))
+    ours = (
+        child
+        for child in descendants(Algorithm)
+        if child.__module__.startswith("evojax_es.") and not vars(child).get("abstract")
+    )
     return {child.__name__: child for child in sorted(ours, key=lambda child: child.__name__)}
 
 
@@ -120,9 +133,14 @@ def draw_initial(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any]
     return random.words_of(run_key), task.layout.sample(run_key, algorithm.initial_size, x0)
 
 
-def begin(algorithm: Algorithm, task: Task, words: Array, population: Population, told: Array) -> State:
+def prepare(algorithm: Algorithm, task: Task, words: Array) -> Any:
+    """What the algorithm prepares, from a key that the run never counts up to."""
+    return algorithm.prepare(random.key_of(words.at[0].subtract(np.uint32(1))), task)
+
+
+def begin(algorithm: Algorithm, task: Task, words: Array, population: Population, told: Array, prepared: Any) -> State:
     """The state once the rows `told` of the initial population are evaluated."""
-    search = algorithm.start(task, population)
+    search = algorithm.start(task, population, *([] if prepared is None else [prepared]))
     counts = _count(jnp.zeros((3, 2), jnp.uint32), population.score, told, generations=0)
     answer = _answer(algorithm, task, search, population, None)
     return State(words, task, search, answer, counts, jnp.zeros(algorithm.batch_size, bool))
@@ -149,9 +167,9 @@ def tell_offspring(algorithm: Algorithm, state: State, score: Score) -> State:
 
 def _answer(algorithm: Algorithm, task: Task, search: Any, latest: Population, before: Population | None) -> Population:
     if task.objectives > 1:
-        return algorithm.survivors(search, latest)
+        return algorithm.survivors(task, search, latest)
     if task.stochastic:
-        return algorithm.survivors(search, latest).best()
+        return algorithm.survivors(task, search, latest).best()
     best = latest.best()
     return best if before is None else where(best.score.beats(before.score), best, before)
 
@@ -167,13 +185,14 @@ def _count(counts: Array, score: Score, live: Array, generations: int) -> Array:
 def _init(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None) -> State:
     words, variables = draw_initial(algorithm, task, key, x0)
     population = Population(variables, task.unknown(len(variables)))
-    state = begin(algorithm, task, words, population, jnp.zeros(len(variables), bool))
-    return _strongly_typed(state.replace(initial=Initial(population, jnp.int32(0))))
+    prepared = prepare(algorithm, task, words)
+    state = begin(algorithm, task, words, population, jnp.zeros(len(variables), bool), prepared)
+    return _strongly_typed(state.replace(initial=Initial(population, jnp.int32(0), prepared)))
 
 
 @compiled()
 def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], State]:
-    algorithm = algorithm.resolve(state.task)
+    algorithm = algorithm.resolve(state.task).for_budget(None)
     asked = ask_offspring(algorithm, state)
     batch = asked.asked
     assert batch is not None
@@ -189,7 +208,7 @@ def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], State]:
 
 @compiled()
 def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> State:
-    algorithm = algorithm.resolve(state.task)
+    algorithm = algorithm.resolve(state.task).for_budget(None)
     score = state.task.score(values, algorithm.batch_size)
     if (initial := state.initial) is None:
         return _strongly_typed(tell_offspring(algorithm, state, score))
@@ -199,8 +218,8 @@ def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> State:
         rows = initial.told + lax.iota("int32", algorithm.batch_size)
         scores = jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), initial.population.score, score)
         population, told = initial.population.replace(score=scores), jnp.minimum(rows[-1] + 1, size)
-        begun = begin(algorithm, state.task, state.key, population, lax.iota("int32", size) < told)
-        return begun.replace(live=state.live, initial=Initial(population, told))
+        begun = begin(algorithm, state.task, state.key, population, lax.iota("int32", size) < told, initial.prepared)
+        return begun.replace(live=state.live, initial=Initial(population, told, initial.prepared))
 
     return _strongly_typed(lax.cond(initial.pending, tell_initial, lambda: tell_offspring(algorithm, state, score)))
 

@@ -21,18 +21,25 @@ def refusal(name: str, value: Any, allowed: str) -> ValueError:
 
 
 def check_number(
-    name: str, value: Any, *, above: float = -math.inf, at_least: float = -math.inf, infinite: bool = False
+    name: str,
+    value: Any,
+    *,
+    above: float = -math.inf,
+    at_least: float = -math.inf,
+    at_most: float = math.inf,
+    infinite: bool = False,
 ) -> Any:
     """A float, or an array of them for `vmap`."""
     if is_traced(value):
         return value
     array = np.asarray(value)
     if array.dtype.kind not in "fiu" or not np.all(
-        (array > above) & (array >= at_least) & (infinite | np.isfinite(array))
+        (array > above) & (array >= at_least) & (array <= at_most) & (infinite | np.isfinite(array))
     ):
         limit = (
             f" above {above:g}" if above > -math.inf else f" of at least {at_least:g}" if at_least > -math.inf else ""
         )
+        limit += f" and at most {at_most:g}" if at_most < math.inf else ""
         raise refusal(name, value, f"a {'' if infinite else 'finite '}number{limit}")
     return array.astype(float) if array.ndim else float(array)
 
@@ -57,7 +64,7 @@ def _field(default: Any, check: Callable[[str, Any], Any], is_static: bool, help
 
 
 def number(default: float | None, help: str = "", **limits: Any) -> Any:
-    """A traced field, with `above`, `at_least` and `infinite` as limits. Sweeping it compiles nothing."""
+    """A traced field, with `above`, `at_least`, `at_most` and `infinite` as limits. Sweeping it compiles nothing."""
     return _field(default, partial(check_number, **limits), False, help)
 
 
@@ -69,3 +76,14 @@ def count(default: int | None, help: str = "", at_least: int = 1) -> Any:
 def choice(default: Any, options: Sequence[Any], help: str = "") -> Any:
     """A static pick among options."""
     return _field(default, partial(check_choice, options=options), True, help)
+
+
+def function(help: str = "") -> Any:
+    """A static optional function, such as an optax schedule."""
+
+    def check(name: str, value: Any) -> Any:
+        if not callable(value):
+            raise refusal(name, value, "a function or None")
+        return value
+
+    return _field(None, check, True, help)

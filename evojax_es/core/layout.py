@@ -225,7 +225,7 @@ class Layout(Node):
             elif kind == "categorical":
                 drawn[kind] = random.below(key, shape, self.levels, stream)
             else:
-                drawn[kind] = bits.pack(random.coins(key, shape, stream))
+                drawn[kind] = random.strings(key, (rows,), self.count(kind), stream)
         if given is None:
             return Variables(**drawn)
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), given, Variables(**drawn))

@@ -26,6 +26,7 @@ class Initial(Node):
 
     population: Population
     told: Array
+    prepared: Any  # from `Algorithm.prepare`
 
     @property
     def pending(self) -> Array:

@@ -75,12 +75,14 @@ def _plan(setup: Setup, algorithms: Sequence[Algorithm], seeds: int) -> list[Blo
     for index, algorithm in enumerate(algorithms):
         leaves, structure = jax.tree.flatten(algorithm)
         groups[structure, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)].append(index)
-    turns = []
+    layout, turns = setup.task.layout, []
+    # A bit takes less room than a number: packed in the search, and a byte in the objective.
+    values_per_candidate = layout.count() - layout.count("bits") * 7 // 8
     for members in groups.values():
         algorithm = algorithms[members[0]]
         job = setup.job(algorithm)
         places = np.stack(np.meshgrid(members, range(seeds), indexing="ij"), axis=-1).reshape(-1, 2)
-        values = (algorithm.batch_size + algorithm.initial_size) * setup.task.layout.count()
+        values = (algorithm.batch_size + algorithm.initial_size) * values_per_candidate
         size = 1 if setup.objective is None else platform.block_size(len(places), values)
         starts = range(0, len(places), size)
         turns += [(turn, Block(places[start : start + size], size, job)) for turn, start in enumerate(starts)]

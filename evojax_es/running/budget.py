@@ -44,21 +44,29 @@ class Budget:
             if (value := getattr(self, name)) is not None and np.ndim(check_number(name, value, above=above)):
                 raise refusal(name, value, "one number")
 
+    def _counts(self, algorithm: Algorithm, task: Task, given_points: int) -> tuple[int, int, int]:
+        """The size of the initial population, the most generations and the most evaluations."""
+        initial, evaluations = max(algorithm.initial_size, given_points), self.evaluations
+        if evaluations is None and self.generations is None and self.seconds is None:
+            evaluations = max(min(1000 * task.layout.count(), 10**6), 10_000, initial + 100 * algorithm.batch_size)
+        generations = wide.LARGEST if self.generations is None else min(self.generations, wide.LARGEST)
+        return initial, generations, min(evaluations or wide.LARGEST, wide.LARGEST)
+
+    def planned(self, algorithm: Algorithm, task: Task, given_points: int) -> int | None:
+        """The most evaluations that a run can make, or `None` if only time limits them."""
+        initial, generations, evaluations = self._counts(algorithm, task, given_points)
+        most = min(evaluations, initial + generations * algorithm.batch_size)
+        return most if most < wide.LARGEST else None
+
     def limits(self, algorithm: Algorithm, task: Task, given_points: int) -> Limits:
         """The limits for this algorithm, whose initial population includes `given_points` from `x0`."""
         for name in ("target", "patience"):
             if task.objectives > 1 and getattr(self, name) is not None:
                 raise ValueError(f"{name} needs one objective, and this problem has {task.objectives}: use a budget")
-        initial, batch = max(algorithm.initial_size, given_points), algorithm.batch_size
-        evaluations = self.evaluations
-        if evaluations is None and self.generations is None and self.seconds is None:
-            evaluations = max(min(1000 * task.layout.count(), 10**6), 10_000, initial + 100 * batch)
-        evaluations = min(evaluations or wide.LARGEST, wide.LARGEST)
-        generations = wide.LARGEST if self.generations is None else min(self.generations, wide.LARGEST)
-
+        initial, generations, evaluations = self._counts(algorithm, task, given_points)
         repeats, answers = 0, algorithm.initial_size if task.objectives > 1 else 1
         if task.stochastic:
-            planned = min(evaluations, initial + generations * batch)
+            planned = self.planned(algorithm, task, given_points) or wide.LARGEST
             repeats = min(max(planned // (10 * answers), 1), _MOST_REPEATS)
         if evaluations < (least := initial + repeats * answers):
             raise refusal("evaluations", evaluations, f"at least {least} for {type(algorithm).__name__} to start")

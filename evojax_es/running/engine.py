@@ -76,7 +76,8 @@ def draw_initial(algorithm: Algorithm, job: Job, seed_words: Array) -> tuple[Arr
 
 def begin(algorithm: Algorithm, job: Job, words: Array, population: Population) -> tuple[Progress, Log]:
     """A run whose initial population is evaluated."""
-    state = protocol.begin(algorithm, job.task, words, population, jnp.ones(len(population), bool))
+    prepared = protocol.prepare(algorithm, job.task, words)
+    state = protocol.begin(algorithm, job.task, words, population, jnp.ones(len(population), bool), prepared)
     progress = _observe(algorithm, job, state, Monitor.blank(state), population.score, jnp.int32(0), jnp.bool(True))
     log = Log(history.empty(state.counts[:2]), history.empty(progress.monitor.row()))
     return progress, log.write(progress, progress.generation)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evojax_es.algorithms import DES, MMES
+from evojax_es.algorithms import DES, GA, MMES
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, is_traced, refusal
@@ -52,14 +52,24 @@ class Setup:
             raise TypeError(f"algorithm must be an instance such as MMES(), got {algorithm!r}")
         return algorithm
 
+    @property
+    def _given_points(self) -> int:
+        return len(jax.tree.leaves(self.x0)[0]) if self.x0 else 0
+
+    def resolve(self, algorithm: Algorithm) -> Algorithm:
+        """The algorithm with all that follows from the problem and the budget filled in."""
+        resolved = algorithm.resolve(self.task)
+        return resolved.for_budget(self.budget.planned(resolved, self.task, self._given_points))
+
     def job(self, algorithm: Algorithm) -> Job:
         """The job of a resolved algorithm."""
-        given_points = len(jax.tree.leaves(self.x0)[0]) if self.x0 else 0
-        return Job(self.task, self.budget.limits(algorithm, self.task, given_points), self.x0)
+        return Job(self.task, self.budget.limits(algorithm, self.task, self._given_points), self.x0)
 
 
 def default_algorithm(task: Task) -> Algorithm:
-    """DES where there is no box to explore and no noise to fool its elitism, and MMES elsewhere."""
+    """GA for bits alone, DES where there is no box to explore and no noise to fool its elitism, and else MMES."""
+    if task.layout.kinds == ("bits",) and task.objectives == 1:
+        return GA(elites=0) if task.stochastic else GA()
     local = not DES.misfit(task) and not task.stochastic and not np.logical_and(*task.layout.finite).any()
     return DES() if local else MMES()
 

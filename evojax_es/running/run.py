@@ -36,7 +36,7 @@ def run(
 
     Args:
         problem: What to optimize.
-        algorithm: By default DES for reals without a range, and MMES for everything else.
+        algorithm: By default GA for bits alone, DES for reals without a range, and MMES for everything else.
         seed: An integer, a key, or `None` for a fresh seed, which the result records.
         generations: The most generations after the initial population.
         evaluations: The most evaluations. A generation that would exceed it is not started.
@@ -50,7 +50,7 @@ def run(
     setup = Setup(problem, x0, executor, seconds=seconds, **stopping)
     if is_tracing() and (problem.host or seconds is not None):
         raise ValueError("host=True and seconds need the host, so they do not work under jit or vmap")
-    algorithm = setup.choose(algorithm).resolve(setup.task)
+    algorithm = setup.resolve(setup.choose(algorithm))
     job = setup.job(algorithm)
     algorithm = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), algorithm)
     if setup.objective is None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -14,6 +15,7 @@ LANES = 16  # 32-bit values in the widest vector register
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6))
 
 
+@jax.jit
 def sin_pi(x: Array) -> Array:
     """sin(πx), exactly 0 at the integers. In float32 it is a polynomial, which unlike XLA's sine always vectorizes."""
     within_one = x - 2 * lax.round(x / 2, lax.RoundingMethod.TO_NEAREST_EVEN)

@@ -1,7 +1,7 @@
 """Stable ordering by several keys, the most significant first. A key is a vector of `uint32` or `bool`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -79,6 +79,11 @@ def order(keys: Keys) -> Array:
     return lax.platform_dependent(keys, cpu=order_by_digits, default=order_by_comparing)
 
 
+def least(keys: Keys, count: int) -> Array:
+    """The first `count` of `order`."""
+    return argmin(keys)[None] if count == 1 else order(keys)[:count]
+
+
 def positions(keys: Keys) -> Array:
     """Where each element stands once sorted: the inverse of `order`."""
     return positions_by_counting(keys) if len(keys[0]) <= _MOST_COUNTED else _invert(order(keys))
@@ -128,6 +133,19 @@ def _digits(keys: Keys, width: int) -> list[Array]:
 
 def positions_by_counting(keys: Keys) -> Array:
     """Count the elements before each one. Quadratic, but all in vector registers, so it wins on short inputs."""
+    return _tally(keys, _count_before)
+
+
+def doubled_mean_positions(keys: Keys) -> Array:
+    """Twice the mean of the positions that each element shares with its equals."""
+    if len(keys[0]) <= _MOST_COUNTED:
+        return _tally(keys, _count_both_ways) - 1
+    # Among equals, one order is the other reversed.
+    return positions(keys) + positions([key[::-1] for key in keys])[::-1]
+
+
+def _tally(keys: Keys, add_one: Callable[[Array, Keys, Keys, Array], Array]) -> Array:
+    """For each element, a sum over all rivals."""
     size = len(keys[0])
     keys = materialize([key.astype(jnp.uint32) for key in keys])
     trips = -(-size // _UNROLLED)
@@ -137,12 +155,18 @@ def positions_by_counting(keys: Keys) -> Array:
     def add_rivals(count: Array, group: tuple[Array, Keys]) -> tuple[Array, None]:
         start, group_keys = group
         for offset in range(width):
-            count = _count_one(count, keys, [lax.index_in_dim(k, offset, 0, False) for k in group_keys], start + offset)
+            count = add_one(count, keys, [lax.index_in_dim(k, offset, 0, False) for k in group_keys], start + offset)
         return count, None
 
     return lax.scan(add_rivals, jnp.zeros(size, jnp.int32), (lax.iota("int32", trips) * width, rivals))[0]
 
 
 @jax.jit
-def _count_one(count: Array, keys: Keys, rival: Keys, rival_index: Array) -> Array:
+def _count_before(count: Array, keys: Keys, rival: Keys, rival_index: Array) -> Array:
     return count + precedes(rival, keys, rival_index < lax.iota("int32", len(count))).astype(jnp.int32)
+
+
+@jax.jit
+def _count_both_ways(count: Array, keys: Keys, rival: Keys, rival_index: Array) -> Array:
+    before, no_later = precedes(rival, keys, False), precedes(rival, keys, rival_index < len(count))
+    return count + before.astype(jnp.int32) + no_later.astype(jnp.int32)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from evojax_es_kernels.bits import unpack, word_count
+from evojax_es_kernels.bits import trim, unpack, word_count
 from evojax_es_kernels.elementwise import LANES, sin_pi
 from evojax_es_kernels.platform import materialize
 
@@ -49,7 +49,7 @@ def threefry(words: Array, left: Array, right: Array) -> tuple[Array, Array]:
     return left, right
 
 
-def words(key: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
+def words(key: Array, shape: tuple[int, ...], stream: int | Array = 1) -> Array:
     """Uniform `uint32` words, two from each counter."""
     size = math.prod(shape)
     if size > 2**33:
@@ -101,3 +101,8 @@ def coins(key: Array, shape: tuple[int, ...], stream: int = 1) -> Array:
     """Fair booleans, up to 32 of a row from each word."""
     *rows, length = shape or (1,)
     return unpack(words(key, (*rows, word_count(length)), stream), length).reshape(shape)
+
+
+def strings(key: Array, rows: tuple[int, ...], length: int, stream: int = 1) -> Array:
+    """Uniform packed bit strings."""
+    return trim(words(key, (*rows, word_count(length)), stream), length)

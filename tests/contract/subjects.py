@@ -57,13 +57,13 @@ every_algorithm = over(ALGORITHMS)
 precise_algorithms = over(PRECISE)
 
 
-def _bowl(x, centre, scale, bad_above, bad):
-    return jnp.where(x[0] > bad_above, bad, scale * jnp.sum((x - centre) ** 2))
+def _bowl(x, centre, scale, floor, bad_above, bad):
+    return jnp.where(x[0] > bad_above, bad, scale * jnp.sum((x - centre) ** 2) + floor)
 
 
-def bowl(centre=(0.3, -0.2, 0.6), low=-1.0, high=1.0, scale=1.0, bad_above=np.inf, bad=np.nan, **options):
+def bowl(centre=(0.3, -0.2, 0.6), low=-1.0, high=1.0, scale=1.0, floor=0.0, bad_above=np.inf, bad=np.nan, **options):
     """A shifted sphere, which gives `bad` where x[0] is above `bad_above`."""
-    return es.Problem(_bowl, es.Real(low, high, 3), args=(np.array(centre), scale, bad_above, bad), **options)
+    return es.Problem(_bowl, es.Real(low, high, 3), args=(np.array(centre), scale, floor, bad_above, bad), **options)
 
 
 def with_sizes(algorithm, size):

@@ -13,6 +13,12 @@ def test_an_optimum_in_a_corner(algorithm):
     assert es.run(bowl(centre=(0.0, 0.0, 0.0), low=1.0, high=3.0), algorithm, evaluations=20_000).f < 3 + 1e-4
 
 
+def test_converging_until_the_steps_underflow(algorithm):
+    result = es.run(bowl(centre=(0.0, 0.0, 0.0)), algorithm, generations=10_000)
+    assert (result.f, result.status) == (0, es.Status.CONVERGED)
+    assert_finite(result)
+
+
 def test_wide_bounds_cost_no_precision(algorithm):
     result = es.run(bowl(centre=(0.001,) * 3, low=-1e6, high=1e6), algorithm, evaluations=30_000)
     np.testing.assert_allclose(result.x, 0.001, rtol=1e-6)

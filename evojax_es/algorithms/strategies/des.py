@@ -76,5 +76,5 @@ class DES(Algorithm):
         step = search.step * jnp.exp((rate - target) / (damping * (1 - target)))
         return Search(parent, steps.limit(step, task.layout), scales, path, rate)
 
-    def survivors(self, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
         return search.parent.as_batch()

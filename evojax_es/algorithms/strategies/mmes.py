@@ -123,7 +123,7 @@ class MMES(Algorithm):
         score = pool.population.score
         return take(pool, selection.survival(score.objectives, self.parents, pool.age, self.lifespan, score.violation))
 
-    def survivors(self, search: Individuals, latest: Population) -> Population:
+    def survivors(self, task: Task, search: Individuals, latest: Population) -> Population:
         return search.population
 
 

@@ -43,5 +43,5 @@ class OnePlusOneES(Algorithm):
         step = search.step * jnp.exp((success.astype(float) - 1 / 5) / math.sqrt(task.layout.count() + 1))
         return Search(where(success, offspring, search.parent), steps.limit(step, task.layout))
 
-    def survivors(self, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
         return search.parent

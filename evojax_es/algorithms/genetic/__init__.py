@@ -1,0 +1,1 @@
+"""Genetic algorithms on packed bits."""
