@@ -1,7 +1,7 @@
-"""Time evojax-es beside its peers, and write the tables of docs/performance.md. Needs Linux."""
+"""Time evojax-es beside its peers, and write the tables of docs/performance.md. Needs Linux and Python 3.12."""
 
 import argparse
-import importlib.util
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -9,7 +9,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-TABLES = ("sweep", "objectives", "rank", "rank-other", "interfaces", "quality")
+TABLES = ("sweep", "objectives", "rank", "rank-other", "genetic", "maps", "interfaces", "quality")
 
 
 def enter_own_environment():
@@ -29,19 +29,18 @@ def main():
     parser.add_argument("--table", action="append", choices=TABLES, help="only this table; may be repeated")
     parser.add_argument("--only", default="", help="only the jobs with this in their name, leaving the page as it is")
     options = parser.parse_args()
-    if not all(
-        map(importlib.util.find_spec, ["evojax_es", *(ROOT / "benchmarks/requirements.txt").read_text().split()])
-    ):
+    installed = {found.name.lower().replace("_", "-") for found in importlib.metadata.distributions()}
+    if not installed >= {"evojax-es", *(ROOT / "benchmarks/requirements.txt").read_text().split()}:
         enter_own_environment()
 
-    from benchmarks import fronts, quality, report, strategies, timing
+    from benchmarks import fronts, genetic, maps, quality, report, strategies, timing
 
     for table in options.table or TABLES:
         if table == "quality":
             text = quality.table()
         else:
             results = {}
-            for job in (*strategies.jobs(), *fronts.jobs()):
+            for job in (*strategies.jobs(), *fronts.jobs(), *genetic.jobs(), *maps.jobs()):
                 if job.table == table and options.only in job.name:
                     results[job.name] = timing.measure(job, None, job.first_calls), timing.measure(job, 1, 1)
                     print(job.name, *results[job.name], sep="\n  ", file=sys.stderr)

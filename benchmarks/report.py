@@ -61,7 +61,8 @@ def machine():
 
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     libraries = ", ".join(
-        f"{name} {version(name)}" for name in ("jax", "evosax", "evox", "evomo", "torch", "pymoo", "moocore")
+        f"{name} {version(name)}"
+        for name in ("jax", "evosax", "evox", "evomo", "torch", "pymoo", "moocore", "faiss-cpu", "fastersom")
     )
     return (
         f"{len(os.sched_getaffinity(0))} cores of {processor[1] if processor else platform.machine()}, with JAX on: "
@@ -69,11 +70,10 @@ def machine():
     )
 
 
-def write(name, text):
-    """Replace a section of the page."""
-    page, found = re.subn(
-        rf"(<!-- {name} -->\n).*?(<!-- end -->)", lambda m: f"{m[1]}{text}\n{m[2]}", PAGE.read_text(), flags=re.S
-    )
+def write(name, text, page=PAGE):
+    """Replace a section of a page."""
+    pattern = rf"(<!-- {name} -->\n).*?(<!-- end -->)"
+    content, found = re.subn(pattern, lambda match: f"{match[1]}{text}\n{match[2]}", page.read_text(), flags=re.S)
     if not found:
-        raise ValueError(f"{PAGE} has no section {name!r}")
-    PAGE.write_text(page)
+        raise ValueError(f"{page} has no section {name!r}")
+    page.write_text(content)
