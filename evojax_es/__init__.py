@@ -1,7 +1,29 @@
 """A batch evolution engine in pure functional JAX: many populations and seeds in lockstep."""
 
-from evojax_es import bits, gray, mutation, pareto, problems, recombination, schema, selection, som
-from evojax_es.algorithms import DES, GA, GASOM, MMES, ClassicGA, OnePlusOneES
+from evojax_es import bits, gray, mating, mutation, pareto, problems, recombination, schema, selection, som
+from evojax_es.algorithms import (
+    CMAES,
+    DE,
+    DES,
+    ELOOMS,
+    GA,
+    GASOM,
+    GPS,
+    MMES,
+    NSGA2,
+    PGPE,
+    PSO,
+    SASADIPS,
+    SASAPAS,
+    SNES,
+    ClassicGA,
+    OnePlusOneES,
+    OpenES,
+    ParameterlessGA,
+    Polish,
+    Restarts,
+    SepCMAES,
+)
 from evojax_es.analysis.sweep import Sweep, sweep
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score
@@ -15,10 +37,20 @@ from evojax_es.running.run import run
 from evojax_es.running.status import Status
 
 __all__ = [
+    "CMAES",
+    "DE",
     "DES",
+    "ELOOMS",
     "GA",
     "GASOM",
+    "GPS",
     "MMES",
+    "NSGA2",
+    "PGPE",
+    "PSO",
+    "SASADIPS",
+    "SASAPAS",
+    "SNES",
     "Algorithm",
     "Batch",
     "Bits",
@@ -27,11 +59,16 @@ __all__ = [
     "Evaluation",
     "Integer",
     "OnePlusOneES",
+    "OpenES",
+    "ParameterlessGA",
+    "Polish",
     "Population",
     "Problem",
     "Real",
+    "Restarts",
     "Result",
     "Score",
+    "SepCMAES",
     "State",
     "Status",
     "Sweep",
@@ -39,6 +76,7 @@ __all__ = [
     "bits",
     "gray",
     "like",
+    "mating",
     "mutation",
     "pareto",
     "problems",

@@ -39,6 +39,19 @@ def categorical(key: Array, x: Array, levels: ArrayLike, rate: ArrayLike) -> Arr
     return jnp.where(random.bernoulli(key, x.shape, rate), jnp.where(other < levels, other, other - levels), x)
 
 
+@compiled()
+def polynomial(
+    key: Array, x: Array, low: ArrayLike, high: ArrayLike, rate: ArrayLike, index: ArrayLike = 20.0
+) -> Array:
+    """With chance `rate`, move a real by ±(1 − u^(1/(`index` + 1))) of its range. Then clip it to the bounds."""
+    chex.assert_type(x, float)
+    low, high = (jnp.broadcast_to(bound, x.shape).astype(x.dtype) for bound in (low, high))
+    words = random.words(key, x.shape, stream=2)
+    share = 1 - jnp.exp(jnp.log(((words >> 8).astype(x.dtype) + 0.5) * 2.0**-24) / (jnp.asarray(index, x.dtype) + 1))
+    move = jnp.where(words & 1 == 1, share, -share) * (high - low)
+    return jnp.clip(x + jnp.where(random.bernoulli(key, x.shape, rate), move, 0), low, high)
+
+
 @compiled("length")
 def bit_flip(key: Array, words: Array, length: int, rate: ArrayLike) -> Array:
     """Flip each of the `length` bits of packed strings with chance `rate`, a scalar. The padding stays 0."""

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from evojax_es.bits import check_words
 from evojax_es.core.fields import check_choice
 from evojax_es_kernels import bits, random
-from evojax_es_kernels.platform import compiled
+from evojax_es_kernels.platform import compiled, materialize
 
 CROSSOVERS = ("one_point", "two_point", "uniform")
 
@@ -29,6 +29,23 @@ def discrete(key: Array, first: Array, second: Array) -> Array:
     """Each variable from one parent or the other, with equal chance."""
     chex.assert_equal_shape([first, second])
     return jnp.where(random.coins(key, first.shape), first, second)
+
+
+@compiled()
+def sbx(key: Array, first: Array, second: Array, index: ArrayLike = 15.0) -> tuple[Array, Array]:
+    """Simulated binary crossover: two children around the parents' mean, β times as far apart as the parents.
+
+    Each variable is crossed with chance 1/2, and then goes to either child. β is (2u)^e below u = 1/2 and
+    (2 − 2u)^−e above, with e = 1/(`index` + 1).
+    """
+    chex.assert_equal_shape([first, second])
+    chex.assert_type(first, float)
+    words = random.words(key, first.shape)
+    crossed, swapped, widens = (words >> bit & 1 == 1 for bit in range(3))
+    exponent = jnp.log(((words >> 8).astype(first.dtype) + 0.5) * 2.0**-24) / (jnp.asarray(index, first.dtype) + 1)
+    beta = jnp.exp(jnp.where(widens, -exponent, exponent))
+    shift = materialize(jnp.where(crossed, (1 - jnp.where(swapped, -beta, beta)) * (second - first) / 2, 0))
+    return first + shift, second - shift
 
 
 @compiled("kind", "rows", "length")

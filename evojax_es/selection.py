@@ -2,7 +2,7 @@
 
 import chex
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from evojax_es import pareto
@@ -19,6 +19,23 @@ def pairs(key: Array, size: int, count: int) -> tuple[Array, Array]:
     first, offset = random.below(key, (2, count), bounds)
     second = first + 1 + offset
     return first, jnp.where(second < size, second, second - size)
+
+
+@compiled("size", "count")
+def others(key: Array, size: int, count: int) -> Array:
+    """`[count, size]`: for each individual, `count` uniformly random others, all different."""
+    if check_count("count", count) >= check_count("size", size):
+        raise refusal("count", count, f"below the size of {size}")
+    chosen, taken = [], [lax.iota("int32", size)]
+    for drawn in random.below(key, (count, size), size - 1 - lax.iota("int32", count)[:, None]):
+        # Step over those already taken, in rising order, and sort the new one in among them.
+        for earlier in taken:
+            drawn += (drawn >= earlier).astype(jnp.int32)
+        chosen.append(drawn)
+        for place, earlier in enumerate(taken):
+            taken[place], drawn = jnp.minimum(earlier, drawn), jnp.maximum(earlier, drawn)
+        taken.append(drawn)
+    return jnp.stack(chosen)
 
 
 def _score(f: Array, violation: Array | None) -> Score:
@@ -65,6 +82,12 @@ def proportional(key: Array, f: Array, count: int, violation: Array | None = Non
     With `maximize` and no negative value, in proportion to `f` itself. Only the feasible are drawn; if there are none,
     violations stand in for `f`.
     """
+    return sampling.weighted(key, fitness(f, violation, maximize=maximize), (check_count("count", count),))
+
+
+@compiled("maximize")
+def fitness(f: Array, violation: Array | None = None, *, maximize: bool = False) -> Array:
+    """The weights by which `proportional` draws, the largest being 1."""
     f = jnp.asarray(f, float)
     score = _single_score(-f if maximize else f, violation)
     any_feasible = score.feasible.any()
@@ -80,7 +103,7 @@ def proportional(key: Array, f: Array, count: int, violation: Array | None = Non
     weights = jnp.where(
         largest == jnp.inf, jnp.isinf(weights).astype(float), jnp.where(largest > 0, weights, eligible.astype(float))
     )
-    return sampling.weighted(key, weights, (check_count("count", count),))
+    return weights / weights.max()
 
 
 @compiled("k")

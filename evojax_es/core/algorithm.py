@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from evojax_es.core import wide
 from evojax_es.core.comparison import Evaluation, Population, Score, take, where
+from evojax_es.core.fields import refusal
 from evojax_es.core.layout import KINDS, Variables
 from evojax_es.core.node import Node
 from evojax_es.core.problem import Problem
@@ -28,6 +29,9 @@ class Algorithm(Node):
 
     kinds: ClassVar[tuple[str, ...]] = ("real",)
     several_objectives: ClassVar[bool] = False
+    needs_bounds: ClassVar[bool] = False
+    ends_when_idle: ClassVar[bool] = True  # a generation without a live row ends the run
+    grows: ClassVar[bool] = False  # its batches change size
     abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     def __post_init__(self) -> None:
@@ -36,13 +40,15 @@ class Algorithm(Node):
             if "check" in field.metadata and not (value is None and field.default is None):
                 self._set(**{field.name: field.metadata["check"](f"{type(self).__name__}.{field.name}", value)})
 
-    @classmethod
-    def misfit(cls, task: Task) -> str | None:
+    def misfit(self, task: Task) -> str | None:
         """What this algorithm cannot handle in the task, if anything."""
-        if task.objectives > 1 and not cls.several_objectives:
+        if task.objectives > 1 and not self.several_objectives:
             return "several objectives"
-        unfit = [kind for kind in KINDS if kind in task.layout.kinds and kind not in cls.kinds]
-        return " or ".join(unfit) + " variables" if unfit else None
+        unfit = [kind for kind in KINDS if kind in task.layout.kinds and kind not in self.kinds]
+        if unfit:
+            return " or ".join(unfit) + " variables"
+        unbounded = self.needs_bounds and "real" in task.layout.kinds and not np.all(task.layout.finite)
+        return "reals without bounds" if unbounded else None
 
     def defaults(self, task: Task) -> dict[str, Any]:
         """The values of the fields left at `None`, which follow the problem."""
@@ -62,6 +68,37 @@ class Algorithm(Node):
         """This algorithm for a run of at most so many evaluations, if that is known. Few need to know."""
         return self
 
+    @property
+    def searcher(self) -> "Algorithm":
+        """What makes the generations."""
+        return self
+
+    @property
+    def gradient_steps(self) -> int:
+        """The evaluations held back for after the last generation."""
+        return 0
+
+    @property
+    def population_size(self) -> int | None:
+        """What `resized` changes, if anything."""
+        return vars(self).get("population", vars(self).get("offspring"))
+
+    def has_converged(self, task: Task, search: Any) -> Array:
+        """Whether the algorithm knows that it can get no further."""
+        return jnp.bool(False)
+
+    def resized(self, size: int) -> Self:
+        """This algorithm, its defaults filled in, with another population size."""
+        return self.replace(**{name: size for name in ("population", "offspring") if name in vars(self)})
+
+    def upcoming(self, search: Any) -> Array | int:
+        """The most evaluations that the next generation can make."""
+        return self.batch_size
+
+    def readings(self, search: Any) -> dict[str, Array]:
+        """Scalars for the history, by name."""
+        return {}
+
     def prepare(self, key: Array, task: Task) -> Any:
         """Costly work that needs no evaluation, done once. `start` gets what it gives as a third argument."""
         return None
@@ -69,6 +106,10 @@ class Algorithm(Node):
     def start(self, task: Task, population: Population) -> Any:
         """The algorithm's own state, from the evaluated initial population."""
         raise NotImplementedError
+
+    def begin(self, task: Task, population: Population, prepared: Any) -> Any:
+        """`start`, with what was prepared if anything was."""
+        return self.start(task, population, *([] if prepared is None else [prepared]))
 
     def propose(self, key: Array, task: Task, search: Any) -> Batch:
         """The next candidates, all inside the space."""
@@ -85,7 +126,7 @@ class Algorithm(Node):
     def resolve(self, task: Task) -> Self:
         """This algorithm with every default filled in, or an error if it does not fit the task."""
         if misfit := self.misfit(task):
-            fitting = ", ".join(name for name, other in catalogue().items() if not other.misfit(task))
+            fitting = ", ".join(name for name, other in catalogue().items() if not other().misfit(task))
             raise ValueError(f"{type(self).__name__} cannot handle {misfit}; these can: {fitting}")
         missing = {name: value for name, value in self.defaults(task).items() if getattr(self, name) is None}
         resolved = self.replace(**missing) if missing else self
@@ -109,6 +150,33 @@ class Algorithm(Node):
         if state.asked is None:
             raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
         return _tell(self, state, as_evaluation(values))
+
+
+def inner_algorithm(default: Algorithm, help: str) -> Any:
+    """A wrapper's field."""
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+class Wrapper(Algorithm):
+    """The base of the algorithms that run another one."""
+
+    abstract = True
+
+    inner: Algorithm
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.inner, Algorithm):
+            raise refusal(f"{type(self).__name__}.inner", self.inner, "an algorithm such as GA() or CMAES()")
+
+    def misfit(self, task: Task) -> str | None:
+        return self.inner.misfit(task)
+
+    def resolve(self, task: Task) -> Self:
+        return super(Wrapper, self.replace(inner=self.inner.resolve(task))).resolve(task)
+
+    def for_budget(self, evaluations: int | None) -> Self:
+        return self.replace(inner=self.inner.for_budget(evaluations))
 
 
 def catalogue() -> dict[str, type[Algorithm]]:
@@ -140,7 +208,7 @@ def prepare(algorithm: Algorithm, task: Task, words: Array) -> Any:
 
 def begin(algorithm: Algorithm, task: Task, words: Array, population: Population, told: Array, prepared: Any) -> State:
     """The state once the rows `told` of the initial population are evaluated."""
-    search = algorithm.start(task, population, *([] if prepared is None else [prepared]))
+    search = algorithm.begin(task, population, prepared)
     counts = _count(jnp.zeros((3, 2), jnp.uint32), population.score, told, generations=0)
     answer = _answer(algorithm, task, search, population, None)
     return State(words, task, search, answer, counts, jnp.zeros(algorithm.batch_size, bool))

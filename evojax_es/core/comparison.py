@@ -83,6 +83,11 @@ class Score(Node):
         return self.violation
 
     @property
+    def cost(self) -> Array:
+        """For one objective: that if feasible, and else the violation."""
+        return jnp.where(self.feasible, self.objectives[..., 0], self.total_violation)
+
+    @property
     def keys(self) -> list[Array]:
         """Ordering keys, for one objective."""
         return keys_of(self.objectives[..., 0], self.violation)
@@ -94,6 +99,15 @@ class Score(Node):
     def no_worse_than(self, other: "Score") -> Array:
         """Better or tied, for one objective."""
         return ordering.precedes(self.keys, other.keys, True)
+
+    def mean(self) -> "Score":
+        """Over the rows that did not fail; a failure if all did."""
+        valid = ~self.failed
+        count = jnp.sum(valid.astype(self.objectives.dtype))
+        # Summed first, so that whole values give equal means exactly.
+        return Score.of(
+            *jax.tree.map(lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation))
+        )
 
     def argbest(self) -> Array:
         """The first best row, for one objective."""
@@ -128,10 +142,11 @@ def join(*trees: Any) -> Any:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *trees)
 
 
-def where(condition: Array, chosen: Any, otherwise: Any) -> Any:
+def where(condition: Array | np.ndarray, chosen: Any, otherwise: Any) -> Any:
     """Choose between two pytrees. The condition is a scalar, or has an entry for each row."""
 
     def choose(one: Array, other: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(condition.ndim, jnp.ndim(one))), one, other)
+        axes = range(condition.ndim, max(jnp.ndim(one), jnp.ndim(other)))
+        return one if one is other else jnp.where(jnp.expand_dims(condition, axes), one, other)
 
     return jax.tree.map(choose, chosen, otherwise)

@@ -68,6 +68,11 @@ def number(default: float | None, help: str = "", **limits: Any) -> Any:
     return _field(default, partial(check_number, **limits), False, help)
 
 
+def fixed_number(default: float, help: str = "", **limits: Any) -> Any:
+    """A static number, on which shapes depend."""
+    return _field(default, partial(check_number, **limits), True, help)
+
+
 def count(default: int | None, help: str = "", at_least: int = 1) -> Any:
     """A static whole number, such as a population size."""
     return _field(default, partial(check_count, at_least=at_least), True, help)
@@ -83,7 +88,7 @@ def function(help: str = "") -> Any:
 
     def check(name: str, value: Any) -> Any:
         if not callable(value):
-            raise refusal(name, value, "a function or None")
+            raise refusal(name, value, "a function, such as optax.adam itself or an optax schedule, or None")
         return value
 
     return _field(None, check, True, help)

@@ -86,11 +86,14 @@ class Layout(Node):
                 bound = jnp.asarray(getattr(space, side, missing), float)
                 return jnp.log(bound) if getattr(space, "log", False) else bound
 
-            joined = self._per_variable("real", bound_of, jnp)
-            # Fused into a loop over the population, a concatenation would branch on every element.
-            return materialize(joined) if len(self._of_kind("real")) > 1 else joined
+            return self.joined([jnp.broadcast_to(bound_of(s), s.shape).reshape(-1) for s in self._of_kind("real")])
 
         return bounds("low", -math.inf), bounds("high", math.inf)
+
+    @staticmethod
+    def joined(parts: Sequence[Array]) -> Array:
+        """Written out: fused into a loop over the population, a concatenation would branch on every element."""
+        return materialize(jnp.concatenate(parts)) if len(parts) > 1 else parts[0]
 
     @property
     def real_scale(self) -> Array:
@@ -210,15 +213,18 @@ class Layout(Node):
             joined[kind] = bits.pack(flat) if kind == "bits" else flat
         return Variables(**joined)
 
-    def sample(self, key: Array, rows: int, x0: Sequence[Any] | None = None) -> Variables:
-        """A starting population: the points of `x0`, then random ones up to this many rows."""
+    def sample(self, key: Array, rows: int, x0: Sequence[Any] | None = None, origin: Array | None = None) -> Variables:
+        """A starting population: the points of `x0`, then random ones up to this many rows.
+
+        Reals without a range start at `origin[1, reals]`, or else as in the first point of `x0`, if there is either.
+        """
         given = None if x0 is None else self.encode(x0)
         rows = max(0, rows - (len(given) if given else 0))
         drawn: dict[str, Any] = {}
         for stream, kind in enumerate(self.kinds, 2):
             shape = (rows, self.count(kind))
             if kind == "real":
-                drawn[kind] = self._sample_reals(key, shape, stream, given)
+                drawn[kind] = self._sample_reals(key, shape, stream, origin if given is None else given.real[:1])
             elif kind == "integer":
                 low, high = (np.broadcast_to(bound, shape) for bound in self.integer_bounds)
                 drawn[kind] = low + random.below(key, shape, (high - low).astype(np.uint32) + 1, stream)
@@ -230,7 +236,7 @@ class Layout(Node):
             return Variables(**drawn)
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), given, Variables(**drawn))
 
-    def _sample_reals(self, key: Array, shape: tuple[int, int], stream: int, given: Variables | None) -> Array:
+    def _sample_reals(self, key: Array, shape: tuple[int, int], stream: int, origin: Array | None) -> Array:
         """Uniform within bounds. Lacking one: at the known start, or else a normal draw from 0 or the other bound."""
         low, high = (bound[None] for bound in self.real_bounds)
         has_low, has_high = self.finite
@@ -238,8 +244,8 @@ class Layout(Node):
         uniform = jnp.minimum(low + random.uniform(key, shape, stream=stream) * (high - low), high)
         if bounded.all():
             return uniform
-        if given is not None:
-            return jnp.where(bounded, uniform, given.real[:1])
+        if origin is not None:
+            return jnp.where(bounded, uniform, origin)
         normal = random.normal(key, shape)
         free = jnp.where(has_low[None], low + abs(normal), jnp.where(has_high[None], high - abs(normal), normal))
         is_known = self._per_variable("real", lambda space: isinstance(space, Parameters))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array
 from evojax_es.core import tracing
 from evojax_es.core.comparison import Evaluation
 from evojax_es.core.fields import check_choice, check_count, refusal
-from evojax_es.core.layout import Layout
+from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.node import Node, static
 from evojax_es.core.spaces import FixedArray
 from evojax_es.core.task import Task, as_evaluation
@@ -33,6 +33,20 @@ class TracedObjective(Node):
 
     data: list[Any]
     program: tracing.Program = static()
+    derivative: tracing.Program | None = static(None)
+
+    def differentiated(self, task: Task) -> Self:
+        """For a caller that takes gradients: equal programs may still differ in their custom derivative rules."""
+
+        def total(reals: Array, data: Sequence[Any], words: Array) -> Array:
+            values = self.program(data, task.layout.decode(Variables(reals)), words if task.stochastic else None)
+            return sum(jnp.sum(leaf).astype(float) for leaf in jax.tree.leaves(values))  # type: ignore[return-value]
+
+        inputs = jax.ShapeDtypeStruct((task.layout.count(),), jnp.result_type(float)), np.zeros(2, np.uint32)
+        _, derivative = tracing.trace(
+            lambda data, reals, words: jax.grad(total)(reals, data, words), self.data, *inputs
+        )
+        return self.replace(derivative=derivative)
 
     def __call__(self, arrays: Sequence[Any], key: Array | None) -> Evaluation:
         """Score a batch from `Layout.decode`."""

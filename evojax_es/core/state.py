@@ -1,8 +1,10 @@
 """The state of a search: an algorithm's own part, and the books that are kept for every algorithm alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from evojax_es.core import wide
@@ -48,12 +50,19 @@ class State(Node):
     @property
     def x(self) -> Any:
         """The best candidate so far. For several objectives, the population; if stochastic, the incumbent."""
-        return self.task.layout.assemble(self._shown()[0])
+        return self.task.layout.assemble(self._read(_shown, self.answer)[0])
 
     @property
     def f(self) -> Array:
         """The objective at `x`, in the user's sign."""
-        return self._shown()[1]
+        return self._read(_shown, self.answer)[1]
+
+    @property
+    def mean(self) -> Any:
+        """For an algorithm that moves one distribution: its mean, in the space's structure. It was not evaluated."""
+        if not hasattr(self.search, "centre"):
+            raise AttributeError("only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean")
+        return self.task.layout.assemble(self._read(_mean_of, self.search))
 
     @property
     def evaluations(self) -> Any:
@@ -68,12 +77,24 @@ class State(Node):
     def failures(self) -> Any:
         return wide.read(self.counts)[..., 2][()]
 
-    def _shown(self) -> tuple[list[Any], Array]:
-        return _show(self.task, self.answer, self.key.ndim - 1)
+    def _read(self, reader: Callable[[Task, Any], Any], part: Any) -> Any:
+        if isinstance(self.key, jax.Array):
+            return _read(reader, self.task, part, self.key.ndim - 1)
+        # A host objective's state is NumPy's, and JAX would round its float64.
+        with jax.enable_x64(self.answer.score.objectives.dtype == np.float64):
+            return jax.device_get(_read(reader, self.task, part, self.key.ndim - 1))
 
 
-@compiled("batch_axes")
-def _show(task: Task, answer: Population, batch_axes: int) -> tuple[list[Any], Array]:
+@compiled("reader", "batch_axes")
+def _read(reader: Callable[[Task, Any], Any], task: Task, part: Any, batch_axes: int) -> Any:
     if batch_axes:
-        return jax.vmap(lambda task, answer: _show(task, answer, batch_axes - 1))(task, answer)
+        return jax.vmap(lambda task, part: _read(reader, task, part, batch_axes - 1))(task, part)
+    return reader(task, part)
+
+
+def _shown(task: Task, answer: Population) -> tuple[list[Any], Array]:
     return task.layout.decode(answer.variables), task.shown(answer.score.objectives)
+
+
+def _mean_of(task: Task, search: Any) -> list[Any]:
+    return task.layout.decode(search.centre(task))

@@ -82,7 +82,7 @@ def _plan(setup: Setup, algorithms: Sequence[Algorithm], seeds: int) -> list[Blo
         algorithm = algorithms[members[0]]
         job = setup.job(algorithm)
         places = np.stack(np.meshgrid(members, range(seeds), indexing="ij"), axis=-1).reshape(-1, 2)
-        values = (algorithm.batch_size + algorithm.initial_size) * values_per_candidate
+        values = (algorithm.searcher.batch_size + algorithm.searcher.initial_size) * values_per_candidate
         size = 1 if setup.objective is None else platform.block_size(len(places), values)
         starts = range(0, len(places), size)
         turns += [(turn, Block(places[start : start + size], size, job)) for turn, start in enumerate(starts)]

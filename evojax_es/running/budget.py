@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from evojax_es.core import wide
@@ -20,10 +21,14 @@ class Limits(Node):
     """When to stop. All are traced, so that other limits compile nothing."""
 
     generations: Any
-    evaluations: Any  # for the search, without those held back for `repeats`
+    evaluations: Any  # for the search, without those held back for polishing and `repeats`
     target: Any  # NaN for none
     patience: Any
     repeats: Any  # how often a stochastic problem's answer is evaluated at the end
+
+    def goal(self, task: Task) -> Any:
+        """The target, in the sign that is minimized."""
+        return task.flip(jnp.full(task.objectives, self.target, float))[0]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,16 +51,19 @@ class Budget:
 
     def _counts(self, algorithm: Algorithm, task: Task, given_points: int) -> tuple[int, int, int]:
         """The size of the initial population, the most generations and the most evaluations."""
-        initial, evaluations = max(algorithm.initial_size, given_points), self.evaluations
+        initial, evaluations = max(algorithm.searcher.initial_size, given_points), self.evaluations
         if evaluations is None and self.generations is None and self.seconds is None:
-            evaluations = max(min(1000 * task.layout.count(), 10**6), 10_000, initial + 100 * algorithm.batch_size)
+            evaluations = max(
+                min(1000 * task.layout.count(), 10**6), 10_000, initial + 100 * algorithm.searcher.batch_size
+            )
+            evaluations += algorithm.gradient_steps
         generations = wide.LARGEST if self.generations is None else min(self.generations, wide.LARGEST)
         return initial, generations, min(evaluations or wide.LARGEST, wide.LARGEST)
 
     def planned(self, algorithm: Algorithm, task: Task, given_points: int) -> int | None:
         """The most evaluations that a run can make, or `None` if only time limits them."""
         initial, generations, evaluations = self._counts(algorithm, task, given_points)
-        most = min(evaluations, initial + generations * algorithm.batch_size)
+        most = min(evaluations, initial + generations * algorithm.searcher.batch_size)
         return most if most < wide.LARGEST else None
 
     def limits(self, algorithm: Algorithm, task: Task, given_points: int) -> Limits:
@@ -64,16 +72,17 @@ class Budget:
             if task.objectives > 1 and getattr(self, name) is not None:
                 raise ValueError(f"{name} needs one objective, and this problem has {task.objectives}: use a budget")
         initial, generations, evaluations = self._counts(algorithm, task, given_points)
-        repeats, answers = 0, algorithm.initial_size if task.objectives > 1 else 1
+        repeats, answers = 0, algorithm.searcher.initial_size if task.objectives > 1 else 1
         if task.stochastic:
             planned = self.planned(algorithm, task, given_points) or wide.LARGEST
             repeats = min(max(planned // (10 * answers), 1), _MOST_REPEATS)
-        if evaluations < (least := initial + repeats * answers):
+        held_back = repeats * answers + algorithm.gradient_steps
+        if evaluations < (least := initial + held_back):
             raise refusal("evaluations", evaluations, f"at least {least} for {type(algorithm).__name__} to start")
         target = math.nan if self.target is None else self.target
         return Limits(
             generations=wide.of(generations),
-            evaluations=wide.of(evaluations - repeats * answers),
+            evaluations=wide.of(evaluations - held_back),
             target=target if is_traced(target) else np.float64(target),
             patience=np.int32(min(self.patience or ENDLESS, ENDLESS)),
             repeats=np.int32(repeats),

@@ -1,13 +1,16 @@
 """One run as pure steps. The compiled loop and the host loop both string these together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from evojax_es import pareto
+from evojax_es.algorithms.growing.ladder import Climb, Ladder
+from evojax_es.algorithms.polish import Polish
 from evojax_es.core import algorithm as protocol
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
@@ -33,16 +36,12 @@ class Job(Node):
 
 
 class Progress(Node):
-    """A run between two generations. Its state lacks the task, which a batch of runs would only repeat."""
+    """A run between two generations. Its state lacks `live`, and the task, which a batch of runs would only repeat."""
 
     state: State
     monitor: Monitor
     status: Array
     generation: Array  # stops growing at ENDLESS
-
-    @property
-    def running(self) -> Array:
-        return self.status == int(Status.RUNNING)
 
     def state_in(self, job: Job) -> State:
         """The whole state."""
@@ -97,6 +96,34 @@ def tell(algorithm: Algorithm, job: Job, progress: Progress, asked: State, score
     return _observe(algorithm, job, state, progress.monitor, score.only(state.live), generation, state.live.any())
 
 
+def stages(algorithm: Algorithm) -> Sequence[range]:
+    """The levels in each stage of a run. An algorithm of fixed shapes has one level."""
+    return algorithm.stages if isinstance(algorithm, Ladder) else [range(1)]
+
+
+def at(algorithm: Algorithm, level: int) -> Algorithm:
+    """What makes a generation at this level."""
+    return algorithm.at(level) if isinstance(algorithm, Ladder) else algorithm
+
+
+def due(progress: Progress, xp: Any = jnp) -> Any:
+    """The level of each run's next generation, or `ENDLESS` if it has stopped. On the host, `xp` is NumPy."""
+    search = progress.state.search
+    level = xp.asarray(search.due) if isinstance(search, Climb) else np.int32(0)
+    return xp.where(xp.asarray(progress.status) == int(Status.RUNNING), level, np.int32(ENDLESS))
+
+
+def has_room(progress: Progress, levels: int) -> bool:
+    """Whether the run's state holds so many levels."""
+    return not isinstance(search := progress.state.search, Climb) or len(search.levels) >= levels
+
+
+def widen(algorithm: Ladder, job: Job, progress: Progress, levels: int) -> Progress:
+    """The run with room for so many levels."""
+    search = algorithm.widen(job.task, progress.state.search, levels)
+    return progress.replace(state=progress.state.replace(search=search))
+
+
 def next_generation(generation: Array) -> Array:
     """One more, short of overflow."""
     return jnp.minimum(generation + 1, ENDLESS - 1)
@@ -105,9 +132,29 @@ def next_generation(generation: Array) -> Array:
 def _observe(
     algorithm: Algorithm, job: Job, state: State, monitor: Monitor, score: Score, generation: Array, any_live: Array
 ) -> Progress:
-    monitor = monitor.observe(state, score, generation)
-    status = monitor.stop(state, job.limits, algorithm.batch_size, generation, any_live)
-    return Progress(state.replace(task=None), monitor, status, generation)
+    monitor = monitor.observe(state, score, generation).replace(readings=algorithm.readings(state.search))
+    goes_on = any_live | (not algorithm.ends_when_idle)
+    status = monitor.stop(state, job.limits, algorithm.upcoming(state.search), generation, goes_on)
+    return Progress(state.replace(task=None, live=None), monitor, status, generation)
+
+
+def polish(
+    algorithm: Polish, job: Job, progress: Progress, log: Log, score: Callable[[Variables, Array | None], Score]
+) -> tuple[Progress, Log]:
+    """The run after its gradient steps, which the history counts to the last generation."""
+    task, state, goal = job.task, progress.state, job.limits.goal(job.task)
+
+    def evaluate(variables: Variables, step: Array) -> Score:
+        return score(variables, noise_key(task, state.key, ~step))
+
+    answer, made, failures = algorithm.descend(task, state.answer, evaluate, jnp.nan if task.stochastic else goal)
+    state = state.replace(answer=answer, counts=wide.add(state.counts, jnp.stack([made, 0, failures])))
+    progress = progress.replace(state=state)
+    if not task.stochastic:
+        reached = answer.score.feasible & (answer.score.objectives[0] <= goal)
+        monitor = progress.monitor.with_level(answer.score)
+        progress = progress.replace(monitor=monitor, status=jnp.where(reached, int(Status.TARGET), progress.status))
+    return progress, log.write(progress, progress.generation)
 
 
 def answer_rows(job: Job, progress: Progress) -> Variables:
@@ -132,12 +179,13 @@ def average_in(progress: Progress, score: Score, repeat: Array) -> Progress:
 
 def conclude(algorithm: Algorithm, job: Job, seed_words: Array, progress: Progress, log: Log) -> Result:
     """The run's result."""
-    task, state = job.task, progress.state_in(job)
+    task, state = job.task, progress.state_in(job).replace(live=jnp.zeros(algorithm.searcher.batch_size, bool))
     score = state.answer.score
     counts, length = history.read(log.counts, progress.generation)
     values, _ = history.read(log.values, progress.generation)
-    best, mean, violation = jnp.split(values, [task.objectives, 2 * task.objectives], axis=1)
-    shown = {"best": task.shown(best), "mean": task.shown(mean), "violation": violation[:, 0]}
+    best, mean, scalars = jnp.split(values, [task.objectives, 2 * task.objectives], axis=1)
+    shown = {"best": task.shown(best), "mean": task.shown(mean)}
+    shown |= zip(["violation", *sorted(progress.monitor.readings)], scalars.T, strict=True)
     several = task.objectives > 1
     return Result(
         arrays=task.layout.decode(state.answer.variables),

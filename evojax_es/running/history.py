@@ -84,5 +84,11 @@ class History(Node):
         """The mean value of the generation's candidates, failures apart."""
         return self._trimmed(self.values["mean"])
 
+    def __getattr__(self, name: str) -> Any:
+        """An algorithm's own readings, such as `population` or `mates_tried`."""
+        if name not in (values := vars(self).get("values", {})):
+            raise AttributeError(f"this history has no {name!r}; it has: evaluations, generations, {', '.join(values)}")
+        return self._trimmed(values[name])
+
     def _trimmed(self, array: Any) -> Any:
         return array if is_traced(self.length) or self.length.ndim else np.asarray(array)[: int(self.length)]

@@ -17,9 +17,9 @@ from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task, as_evaluation
 from evojax_es.running import engine
+from evojax_es.running.budget import ENDLESS
 from evojax_es.running.engine import Job, Log, Progress
 from evojax_es.running.result import Result
-from evojax_es.running.status import Status
 from evojax_es_kernels.platform import compiled
 
 
@@ -41,6 +41,7 @@ def _tell_and_log(algorithm: Algorithm, job: Job, progress: Progress, log: Log, 
 
 _draw_initial = _precise(engine.draw_initial)
 _begin = _precise(engine.begin)
+_widen = _precise(engine.widen, "levels")
 _ask = _precise(engine.ask)
 _tell = _precise(_tell_and_log)
 _answer_rows = _precise(engine.answer_rows)
@@ -70,9 +71,12 @@ def run_on_host(
     deadline = time.perf_counter() + seconds
     words, variables = _draw_initial(algorithm, job, seed_words)
     progress, log = _begin(algorithm, job, words, Population(variables, score(variables, words)))
-    while np.asarray(progress.status) == Status.RUNNING and time.perf_counter() < deadline:
-        variables, asked = _ask(algorithm, job, progress)
-        progress, log = _tell(algorithm, job, progress, log, asked, score(variables, asked.key, asked.live))
+    while (level := int(engine.due(progress, np))) < ENDLESS and time.perf_counter() < deadline:
+        if not engine.has_room(progress, level + 1):
+            progress = _widen(algorithm, job, progress, levels=level + 1)
+        rung = engine.at(algorithm, level)
+        variables, asked = _ask(rung, job, progress)
+        progress, log = _tell(rung, job, progress, log, asked, score(variables, asked.key, asked.live))
     for repeat in range(job.limits.repeats):
         again = score(_answer_rows(job, progress), progress.state.key, repeat=repeat + 1)
         progress = _average_in(progress, again, np.int32(repeat))

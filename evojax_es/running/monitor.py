@@ -1,7 +1,8 @@
 """Watching a run: what its history shows, when it stops, and what its end says about the problem."""
 
-from typing import Self
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -26,13 +27,14 @@ class Monitor(Node):
     mean: Array
     extremes: Array  # the lowest and the negated highest value seen
     stale: Array  # generations since the record
+    readings: dict[str, Array]
 
     @classmethod
     def blank(cls, state: State) -> Self:
         """Before any evaluation."""
         worst = state.task.unknown(1)
         level = Score(worst.objectives[0], None if worst.violation is None else worst.violation[0])
-        return cls(level, level, level.objectives, jnp.tile(worst.objectives, (2, 1)), jnp.int32(-1))
+        return cls(level, level, level.objectives, jnp.tile(worst.objectives, (2, 1)), jnp.int32(-1), {})
 
     def observe(self, state: State, score: Score, generation: Array) -> Self:
         """Take in a generation's scores, with the state that they led to."""
@@ -52,10 +54,13 @@ class Monitor(Node):
         seen = self.replace(mean=total / count, extremes=jnp.minimum(self.extremes, jnp.stack([lowest, -highest])))
         if state.task.objectives > 1:
             return seen.replace(level=self._ideal(score))
-        level = seen._running_mean(state, generation) if state.task.stochastic else state.answer.score
+        return seen.with_level(seen._running_mean(state, generation) if state.task.stochastic else state.answer.score)
+
+    def with_level(self, level: Score) -> Self:
+        """Take in a new level, of one objective."""
         improved = level.beats(self.record)
         stale = jnp.where(improved, 0, jnp.minimum(self.stale + 1, ENDLESS - 1))
-        return seen.replace(level=level, record=where(improved, level, self.record), stale=stale)
+        return self.replace(level=level, record=where(improved, level, self.record), stale=stale)
 
     def _ideal(self, score: Score) -> Score:
         """Each objective's best feasible value so far, and the least violation."""
@@ -71,12 +76,13 @@ class Monitor(Node):
         return Score(jnp.where(jnp.isnan(blended), before, blended), state.answer.score.violation)
 
     def row(self) -> Array:
-        """What the history keeps: the best values, the mean values and the violation."""
-        return jnp.concatenate([self.level.objectives, self.mean, self.level.total_violation[None]])
+        """What the history keeps: the best values, the mean values, the violation and the algorithm's readings."""
+        scalars = [self.level.total_violation, *jax.tree.leaves(self.readings)]
+        return jnp.concatenate([self.level.objectives, self.mean, *(one.astype(float)[None] for one in scalars)])
 
-    def stop(self, state: State, limits: Limits, batch_size: int, generation: Array, anything_live: Array) -> Array:
+    def stop(self, state: State, limits: Limits, batch_size: Any, generation: Array, anything_live: Array) -> Array:
         """The first stopping rule that holds, or `RUNNING`."""
-        target = state.task.flip(jnp.full(state.task.objectives, limits.target, float))[0]
+        target = limits.goal(state.task)
         # A mean of a few noisy values could reach the target by luck.
         trusted = generation >= (_RUNNING_MEAN_GENERATIONS if state.task.stochastic else 0)
         return _first(
@@ -103,7 +109,6 @@ class Monitor(Node):
                 Status.TARGET: status == int(Status.TARGET),
                 Status.FAILED: jnp.all(self.extremes[0] == jnp.inf),
                 Status.DIVERGED: diverged,
-                Status.EXHAUSTED: status == int(Status.EXHAUSTED),
                 Status.FLAT: (generation > 0) & jnp.all(self.extremes[0] == -self.extremes[1]),
                 Status.CONVERGED: idle & (status <= int(Status.SECONDS)) & (not task.stochastic),
                 Status.SECONDS: status == int(Status.RUNNING),

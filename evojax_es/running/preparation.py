@@ -59,6 +59,11 @@ class Setup:
     def resolve(self, algorithm: Algorithm) -> Algorithm:
         """The algorithm with all that follows from the problem and the budget filled in."""
         resolved = algorithm.resolve(self.task)
+        if resolved.gradient_steps:
+            if self.objective is None:
+                raise ValueError("Polish needs gradients, which a host objective does not have")
+            if self.objective.derivative is None:
+                self.objective = self.objective.differentiated(self.task)
         return resolved.for_budget(self.budget.planned(resolved, self.task, self._given_points))
 
     def job(self, algorithm: Algorithm) -> Job:
@@ -70,7 +75,7 @@ def default_algorithm(task: Task) -> Algorithm:
     """GA for bits alone, DES where there is no box to explore and no noise to fool its elitism, and else MMES."""
     if task.layout.kinds == ("bits",) and task.objectives == 1:
         return GA(elites=0) if task.stochastic else GA()
-    local = not DES.misfit(task) and not task.stochastic and not np.logical_and(*task.layout.finite).any()
+    local = not DES().misfit(task) and not task.stochastic and not np.logical_and(*task.layout.finite).any()
     return DES() if local else MMES()
 
 

@@ -37,6 +37,11 @@ class Result(Node):
         return self.state.task.layout.assemble(self.arrays)
 
     @property
+    def mean(self) -> Any:
+        """The final mean of an algorithm that moves one distribution."""
+        return self.state.mean
+
+    @property
     def evaluations(self) -> Any:
         return self.state.evaluations
 

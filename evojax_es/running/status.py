@@ -34,7 +34,7 @@ _MESSAGES = {
     Status.SECONDS: "The time is up.",
     Status.TARGET: "The target was reached.",
     Status.PATIENCE: "Nothing improved for as many generations as patience allows.",
-    Status.EXHAUSTED: "The algorithm had no more candidates to propose.",
+    Status.EXHAUSTED: "The algorithm proposed no candidate. Under mate selection, that means that no couple formed.",
     Status.FAILED: "Every evaluation failed (NaN, or infinitely bad): check the objective and the bounds.",
     Status.FLAT: "The objective was flat, the same value at every point tried: check that it depends on x.",
     Status.DIVERGED: "The search diverged, to a variable beyond 1e15 or an infinitely good value: add bounds.",

@@ -45,13 +45,12 @@ def sparse_strings(key: Array, rows: tuple[int, ...], length: int, rate: ArrayLi
 
 
 def weighted(key: Array, weights: Array, shape: tuple[int, ...]) -> Array:
-    """Indices with chances in proportion to finite weights, of which one at least is above 0.
+    """Indices with chances in proportion to weights, of which the largest is about 1.
 
     A running sum of floats would swallow the last weights of a large population. So they become whole shares of 2^31,
     rounded at random so that each keeps its expectation.
     """
-    scaled = weights / weights.max()
-    exact = scaled * (2.0**31 / scaled.sum())
+    exact = weights * (2.0**31 / weights.sum())
     shares = exact.astype(jnp.uint32) + random.bernoulli(key, weights.shape, exact % 1, stream=2).astype(jnp.uint32)
     ends = jnp.cumsum(shares, dtype=jnp.uint32)
     tickets = lax.mulhi(random.words(key, shape), jnp.broadcast_to(ends[-1], shape))

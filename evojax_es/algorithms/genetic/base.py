@@ -4,12 +4,11 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from evojax_es import mutation, recombination, selection
+from evojax_es import mutation, recombination
 from evojax_es.algorithms.genetic.coding import Coding
-from evojax_es.core.algorithm import Algorithm
+from evojax_es.algorithms.populations.base import Populated
 from evojax_es.core.comparison import Population, Score, take
 from evojax_es.core.fields import choice, count, function, number, refusal
 from evojax_es.core.layout import KINDS
@@ -22,10 +21,11 @@ _MOST_BITS_PER_VARIABLE = 30
 
 
 class Members(Node):
-    """Chromosomes with their scores."""
+    """Chromosomes with their scores, and with whatever else each carries."""
 
     chromosomes: Array
     score: Score
+    traits: Any = None
 
 
 class Search(Node):
@@ -35,13 +35,12 @@ class Search(Node):
     generation: Array
 
 
-class Genetic(Algorithm):
+class Genetic(Populated):
     """The base of the genetic algorithms. A subclass replaces `choose_parents`, `vary` or `survive`."""
 
     abstract = True
     kinds = KINDS
 
-    population: int = count(100, "The population, and the offspring of each generation.", at_least=2)
     crossover_rate: float = number(0.7, "The chance that a couple is crossed.", at_least=0, at_most=1)
     mutation_rate: float = number(None, "The chance that a bit flips. Default: 1/L for L bits.", at_least=0, at_most=1)
     bits_per_variable: int = count(16, "The bits that code a real.")
@@ -53,11 +52,6 @@ class Genetic(Algorithm):
         if self.bits_per_variable > _MOST_BITS_PER_VARIABLE:
             raise refusal("bits_per_variable", self.bits_per_variable, f"at most {_MOST_BITS_PER_VARIABLE}")
 
-    @classmethod
-    def misfit(cls, task: Task) -> str | None:
-        unbounded = "real" in task.layout.kinds and not np.all(task.layout.finite)
-        return super().misfit(task) or ("reals without bounds" if unbounded else None)
-
     def coding(self, task: Task) -> Coding:
         """Between candidates and chromosomes."""
         return Coding(task.layout, self.bits_per_variable, self.gray)
@@ -66,18 +60,8 @@ class Genetic(Algorithm):
         # A lone bit that always flips would make no search.
         return {"mutation_rate": min(1 / self.coding(task).length, 0.5)}
 
-    @property
-    def batch_size(self) -> int:
-        return self.population
-
-    @property
-    def initial_size(self) -> int:
-        return self.population
-
     def start(self, task: Task, population: Population) -> Search:
-        if len(population) > self.population:
-            score = population.score
-            population = take(population, selection.truncation(score.objectives, self.population, score.violation))
+        population = self.founders(population)
         return Search(Members(self.coding(task).encode(population.variables), population.score), jnp.int32(0))
 
     def propose(self, key: Array, task: Task, search: Search) -> Batch:
@@ -108,14 +92,19 @@ class Genetic(Algorithm):
 
     def vary(self, cross_key: Array, flip_key: Array, task: Task, search: Search, couples: Array) -> Array:
         """Two complementary children of each of the `couples[2, count]`, mutated. Each is in its parent's place."""
-        length = self.coding(task).length
-        mask = recombination.crossover_mask(
-            cross_key, self.crossover_kind, couples.shape[1:], length, self.crossover_rate
-        )
         own, mate = (take(search.members.chromosomes, rows) for rows in (couples, couples[::-1]))
-        children = bits.blend(own, mate, mask[None]).reshape(couples.size, -1)
+        children = bits.blend(own, mate, self.masks(cross_key, task, couples.shape[1])[None])
+        return self.mutate(flip_key, task, search, children.reshape(couples.size, -1))
+
+    def masks(self, key: Array, task: Task, count: int) -> Array:
+        """For so many couples, the packed loci that crossover exchanges."""
+        length = self.coding(task).length
+        return recombination.crossover_mask(key, self.crossover_kind, (count,), length, self.crossover_rate)
+
+    def mutate(self, key: Array, task: Task, search: Search, chromosomes: Array) -> Array:
+        """The chromosomes with their bits flipped at this generation's rate."""
         factor = 1 if self.schedule is None else self.schedule(search.generation)
-        return mutation.bit_flip(flip_key, children, length, self.mutation_rate * factor)
+        return mutation.bit_flip(key, chromosomes, self.coding(task).length, self.mutation_rate * factor)
 
     def survive(self, parents: Members, offspring: Members) -> Members:
         """The next population."""

@@ -1,5 +1,7 @@
 """The composable genetic algorithm."""
 
+from typing import Self
+
 from jax import Array
 
 from evojax_es import recombination
@@ -35,6 +37,9 @@ class GA(TournamentGenetic):
         super().__post_init__()
         if self.elites >= self.population:
             raise refusal("GA.elites", self.elites, f"below the population of {self.population}")
+
+    def resized(self, size: int) -> Self:
+        return self.replace(population=size, elites=min(self.elites, size - 1))
 
     def choose_parents(self, key: Array, task: Task, search: Search, count: int) -> Array:
         score = search.members.score

@@ -87,6 +87,9 @@ class GASOM(TournamentGenetic):
             return self
         return self.replace(horizon=float(evaluations or _HORIZON_IN_GENERATIONS * self.batch_size))
 
+    def resized(self, size: int) -> Self:
+        return self.replace(population=size, reseeds=min(self.reseeds * size // self.population, self._neuron_count))
+
     @property
     def batch_size(self) -> int:
         return self.population + self.reseeds

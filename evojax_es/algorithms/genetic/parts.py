@@ -15,6 +15,11 @@ def proportional(key: Array, task: Task, score: Score, count: int) -> Array:
     return selection.proportional(key, task.shown(score.objectives), count, score.violation, maximize=task.maximize[0])
 
 
+def fitness(task: Task, score: Score) -> Array:
+    """The weights of `proportional`."""
+    return selection.fitness(task.shown(score.objectives), score.violation, maximize=task.maximize[0])
+
+
 def generational(parents: Members, offspring: Members, elites: int) -> Members:
     """The offspring, with the best `elites` parents in place of their worst."""
     if not elites:

@@ -1,13 +1,14 @@
 """The multi-membered (μ,κ,λ)-ES, with self-adaptation, for any mix of variables and any number of objectives."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from evojax_es import mutation, recombination, selection
+from evojax_es.algorithms.populations.base import best_of
 from evojax_es.algorithms.strategies import steps
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population, join, take
@@ -61,6 +62,9 @@ class MMES(Algorithm):
             "step_recombination": "none" if several else "intermediate",
         }
 
+    def resized(self, size: int) -> Self:
+        return self.replace(offspring=size, parents=max(1, round(self.parents * size / self.offspring)))
+
     @property
     def batch_size(self) -> int:
         return self.offspring
@@ -71,8 +75,7 @@ class MMES(Algorithm):
 
     def start(self, task: Task, population: Population) -> Individuals:
         if len(population) > self.parents:
-            score = population.score
-            population = take(population, selection.truncation(score.objectives, self.parents, score.violation))
+            population = best_of(population, self.parents)
         first_steps = {}
         for kind in task.layout.kinds:
             n = task.layout.count(kind)

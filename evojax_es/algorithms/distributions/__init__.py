@@ -1,0 +1,1 @@
+"""Algorithms that move one normal distribution."""

@@ -1,0 +1,82 @@
+"""What the algorithms with one normal distribution share.
+
+They search all of space, and a candidate is its point folded into the box. So no draw is ever repaired, and the
+updates stay unbiased. A mean that leaves the box is folded back, with all that points along with it.
+"""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.strategies.steps import STEP_SIZE_HELP
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.comparison import Population
+from evojax_es.core.fields import count, number
+from evojax_es.core.layout import Variables
+from evojax_es.core.node import Node
+from evojax_es.core.state import Batch
+from evojax_es.core.task import Task
+
+# Wider, and the folded draws are uniform, so that selection says nothing about the mean.
+_WIDEST = 1 / 3
+
+
+class Gaussian(Node):
+    """The base of their states."""
+
+    mean: Array  # in the user's units
+
+    def centre(self, task: Task) -> Variables:
+        """The candidate at the mean."""
+        return Box(task.layout).decode(self.mean)
+
+
+class Distribution(Algorithm):
+    """Their base. The first mean is the best of `x0`, or a random point."""
+
+    abstract = True
+
+    offspring: int = count(None, "Candidates in each generation, λ. Default: 4 + int(3 ln n).", at_least=2)
+    step_size: float = number(0.25, STEP_SIZE_HELP, above=0)
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        return {"offspring": 4 + int(3 * math.log(task.layout.count()))}
+
+    @property
+    def batch_size(self) -> int:
+        return self.offspring
+
+    def survivors(self, task: Task, search: Gaussian, latest: Population) -> Population:
+        return Population(search.centre(task), latest.score.mean()).as_batch()
+
+
+def first_mean(task: Task, population: Population) -> Array:
+    """The best point of the initial population."""
+    return Box(task.layout).encode(population.best().variables)
+
+
+def batch_around(task: Task, mean: Array, offsets: Array, notes: Any) -> Batch:
+    """The candidates at these offsets from the mean, which are in units of the ranges."""
+    box = Box(task.layout)
+    return Batch(box.decode(box.reflect(mean[None] + box.scale[None] * offsets)), notes)
+
+
+def limit(deviations: Array, box: Box) -> Array:
+    """Each variable's standard deviation, kept above 0 and within a third of its range, or far from overflow."""
+    info = jnp.finfo(deviations.dtype)
+    widest = np.where(box.bounded, _WIDEST, math.sqrt(info.max)).astype(deviations.dtype)
+    return jnp.clip(deviations, info.tiny / info.eps, widest if np.ptp(widest) else widest[0])
+
+
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    """Σ weights[k] · rows[k]."""
+    return jnp.matmul(weights, rows, precision="highest")
+
+
+def log_weights(offspring: int) -> np.ndarray:
+    """By rank, ln((λ+1)/2) − ln(rank + 1): positive for the better half."""
+    return math.log((offspring + 1) / 2) - np.log(np.arange(1, offspring + 1))

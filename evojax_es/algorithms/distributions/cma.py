@@ -1,0 +1,160 @@
+"""The covariance matrix adaptation evolution strategy, after Hansen's tutorial (2016), and its diagonal form.
+
+The covariance is kept as a triangular factor, C = AAᵀ. In the coordinates of the draws, z = A⁻¹y, the update of C is a
+matrix M near the identity, and A ← A·chol(M). That is the same C, with half the digits lost and no eigenvectors.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.distributions import base
+from evojax_es.core.comparison import Population, take, where
+from evojax_es.core.fields import choice, number
+from evojax_es.core.state import Batch
+from evojax_es.core.task import Task
+from evojax_es_kernels import ordering, random, triangular
+
+_LEAST_RELATIVE_DEVIATION = 1e-15
+_CONVERGED_DEVIATION = 1e-13
+
+
+class Rates(NamedTuple):
+    """The constants that follow from n and λ."""
+
+    weights: np.ndarray  # by rank
+    mu_eff: float
+    c_sigma: float
+    d_sigma: float
+    c_c: float
+    c_1: float
+    c_mu: float
+
+
+@functools.cache
+def rates(n: int, offspring: int, active: bool, speed_up: float) -> Rates:
+    """The tutorial's defaults. `speed_up` multiplies the covariance's learning rates."""
+    raw = base.log_weights(offspring)
+    better, worse = np.maximum(raw, 0), np.minimum(raw, 0)
+    mu_eff, mu_eff_worse = (float(part.sum() ** 2 / np.sum(part**2)) for part in (better, worse))
+    c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
+    d_sigma = 1 + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma
+    c_c = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
+    c_1 = speed_up * 2 / ((n + 1.3) ** 2 + mu_eff)
+    c_mu = min(1 - c_1, speed_up * 2 * (0.25 + mu_eff - 2 + 1 / mu_eff) / ((n + 2) ** 2 + mu_eff))
+    # The last bound keeps C positive definite.
+    negative = min(1 + c_1 / c_mu, 1 + 2 * mu_eff_worse / (mu_eff + 2), max(1 - c_1 - c_mu, 0) / (n * c_mu))
+    weights = better / better.sum() - active * negative * worse / worse.sum()
+    return Rates(weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu)
+
+
+class Search(base.Gaussian):
+    step: Array  # σ: the largest standard deviation, as a fraction of its range
+    factor: Array  # A, or its diagonal alone
+    step_path: Array  # p_σ
+    covariance_path: Array  # p_c
+    path_weight: Array  # the variance that p_σ would have by now under random selection
+
+
+class CMAES(base.Distribution):
+    """Learns a full covariance, so that rotation and scaling do not matter. A generation costs λn² + n³."""
+
+    kinds = ("real", "integer")
+
+    active: bool = choice(True, (False, True), "The worse half of the offspring shrinks the covariance.")
+    min_integer_step: float = number(0.2, "The least standard deviation of an integer.", above=0)
+
+    def _rates(self, n: int) -> Rates:
+        return rates(n, self.offspring, self.active, 1)
+
+    def _identity(self, n: int) -> Array:
+        return jnp.eye(n)
+
+    def _shape(self, factor: Array, z: Array) -> Array:
+        """y = Az, along the last axis."""
+        return jnp.matmul(z, factor.T, precision="highest")
+
+    def _adapt(self, factor: Array, decay: Array, path: Array, weights: Array, z: Array) -> Array:
+        """The factor of decay·C + path·pathᵀ + Σ weights·yyᵀ."""
+        seen = triangular.solve(factor, path)
+        change = jnp.matmul(z.T, weights[:, None] * z, precision="highest") + jnp.outer(seen, seen)
+        return jnp.matmul(factor, triangular.cholesky(change + decay * jnp.eye(len(path))), precision="highest")
+
+    def start(self, task: Task, population: Population) -> Search:
+        n, step = task.layout.count(), jnp.asarray(self.step_size, float)
+        first = Search(base.first_mean(task, population), step, self._identity(n), jnp.zeros(n), jnp.zeros(n), jnp.zeros(()))
+        return self._within_limits(Box(task.layout), first)
+
+    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+        z = random.normal(key, (self.offspring, task.layout.count()))
+        return base.batch_around(task, search.mean, search.step * self._shape(search.factor, z), notes=z)
+
+    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+        box, n, z = Box(task.layout), task.layout.count(), notes
+        by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
+        weights = take(jnp.asarray(by_rank, float), ordering.positions(offspring.score.keys))
+        z_mean = base.weighted_sum(jnp.maximum(weights, 0), z)
+        y_mean = self._shape(search.factor, z_mean)
+        mean = search.mean + search.step * box.scale * y_mean
+
+        # Cumulative step-size adaptation.
+        step_path = (1 - c_sigma) * search.step_path + math.sqrt(c_sigma * (2 - c_sigma) * mu_eff) * z_mean
+        path_weight = 1 - (1 - c_sigma) ** 2 * (1 - search.path_weight)
+        length = jnp.linalg.norm(step_path) / (math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2)))
+        step = search.step * jnp.exp(jnp.minimum(c_sigma / d_sigma * (length - 1), 1))
+
+        # The rank-one and rank-μ updates. The path rests while the step size has to catch up.
+        steady = (length / jnp.sqrt(path_weight) < 1.4 + 2 / (n + 1)).astype(float)
+        path = (1 - c_c) * search.covariance_path + steady * math.sqrt(c_c * (2 - c_c) * mu_eff) * y_mean
+        decay = 1 - c_1 - c_mu * float(by_rank.sum()) + c_1 * (1 - steady) * c_c * (2 - c_c)
+        weights = jnp.where(weights < 0, weights * n / jnp.sum(z**2, axis=1), weights)
+        factor = self._adapt(search.factor, decay, math.sqrt(c_1) * path, c_mu * weights, z)
+        factor = where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor)
+        return self._within_limits(box, Search(mean, step, factor, step_path, path, path_weight))
+
+    def _within_limits(self, box: Box, search: Search) -> Search:
+        """The mean folded into the box, and each variable's deviation within its limits, by scaling A's rows."""
+        rows = search.factor.reshape(box.size, -1)
+        norms = jnp.maximum(jnp.linalg.norm(rows, axis=1), _LEAST_RELATIVE_DEVIATION)
+        deviations = search.step * norms
+        if box.is_integer.any():
+            deviations = jnp.where(
+                box.is_integer, jnp.maximum(deviations, self.min_integer_step / box.scale), deviations
+            )
+        deviations = base.limit(deviations, box)
+        step = deviations.max()
+        stretch = box.mirrored(search.mean) * jnp.maximum(deviations / step, _LEAST_RELATIVE_DEVIATION) / norms
+        return search.replace(
+            mean=box.reflect(search.mean),
+            step=step,
+            factor=(stretch[:, None] * rows).reshape(search.factor.shape),
+            covariance_path=stretch * search.covariance_path,
+        )
+
+    def has_converged(self, task: Task, search: Search) -> Array:
+        box = Box(task.layout)
+        deviations = search.step * jnp.linalg.norm(search.factor.reshape(box.size, -1), axis=1)
+        lost_in_rounding = deviations * box.scale <= 2 * jnp.finfo(deviations.dtype).eps * abs(search.mean)
+        settled = lost_in_rounding | (deviations < _CONVERGED_DEVIATION * self.step_size) | box.is_integer
+        return settled.all() & (not box.is_integer.all())
+
+
+class SepCMAES(CMAES):
+    """CMAES with a diagonal covariance (Ros and Hansen): linear in n, and quicker to learn, but blind to rotation."""
+
+    def _rates(self, n: int) -> Rates:
+        return rates(n, self.offspring, self.active, (n + 2) / 3)
+
+    def _identity(self, n: int) -> Array:
+        return jnp.ones(n)
+
+    def _shape(self, factor: Array, z: Array) -> Array:
+        return jnp.broadcast_to(factor, z.shape) * z
+
+    def _adapt(self, factor: Array, decay: Array, path: Array, weights: Array, z: Array) -> Array:
+        return factor * jnp.sqrt(decay + (path / factor) ** 2 + base.weighted_sum(weights, z**2))

@@ -1,0 +1,41 @@
+"""The separable natural evolution strategy (Schaul, Glasmachers and Schmidhuber)."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.distributions import base
+from evojax_es.core.comparison import Population, take
+from evojax_es.core.state import Batch
+from evojax_es.core.task import Task
+from evojax_es_kernels import ordering, random
+
+
+class Search(base.Gaussian):
+    steps: Array
+
+
+class SNES(base.Distribution):
+    """Follows the natural gradient of a mean and of one step size for each variable."""
+
+    def start(self, task: Task, population: Population) -> Search:
+        box = Box(task.layout)
+        return Search(base.first_mean(task, population), base.limit(jnp.full(box.size, self.step_size, float), box))
+
+    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+        z = random.normal(key, (self.offspring, task.layout.count()))
+        return base.batch_around(task, search.mean, search.steps[None] * z, notes=z)
+
+    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+        box, z = Box(task.layout), notes
+        better = np.maximum(math.log(self.offspring / 2 + 1) - np.log(np.arange(1, self.offspring + 1)), 0)
+        by_rank = jnp.asarray(better / better.sum() - 1 / self.offspring, float)
+        utilities = take(by_rank, ordering.positions(offspring.score.keys))
+        mean = search.mean + search.steps * box.scale * base.weighted_sum(utilities, z)
+        # The utilities sum to 0, so Σu(z² − 1) is Σuz².
+        rate = (3 + math.log(box.size)) / (5 * math.sqrt(box.size))
+        steps = search.steps * jnp.exp(rate / 2 * base.weighted_sum(utilities, z**2))
+        return Search(box.reflect(mean), base.limit(steps, box))

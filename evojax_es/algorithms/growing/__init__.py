@@ -1,0 +1,1 @@
+"""Algorithms that find their own population size, around another algorithm."""

@@ -1,0 +1,74 @@
+"""Restarts with a growing population (Auger and Hansen's IPOP)."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from evojax_es.algorithms.distributions.cma import CMAES
+from evojax_es.algorithms.growing.ladder import Climb, Ladder, Turn, growing_sizes
+from evojax_es.core.algorithm import Algorithm, inner_algorithm
+from evojax_es.core.comparison import Score, take, where
+from evojax_es.core.fields import count, fixed_number
+from evojax_es.core.node import Node
+from evojax_es.core.task import Task
+
+_MOST_GROWTH = 64
+_FLAT_GENERATIONS = 10
+
+
+class Attempt(Node):
+    """The present start."""
+
+    record: Score
+    latest: Score  # the best of the last generation
+    stale: Array  # generations since the record
+    flat: Array  # generations in a row whose best value was that of the one before
+    restarts: Array
+
+
+class Restarts(Ladder):
+    """Starts afresh, with a larger population, whenever the inner algorithm has converged or stagnates."""
+
+    inner: Algorithm = inner_algorithm(CMAES(), "The algorithm to restart.")
+    growth: float = fixed_number(2.0, "The factor by which the population grows. 2 is IPOP.", at_least=1)
+    max_population: int = count(None, "The largest population. Default: 64 times the first.")
+    patience: int = count(None, "Generations without a record before a restart. Default: 100 + 100·n^1.5/λ.")
+
+    @property
+    def sizes(self) -> list[int]:
+        first = self.inner.population_size
+        return [1] if first is None else growing_sizes(first, self.growth, self.max_population or _MOST_GROWTH * first)
+
+    @property
+    def stages(self) -> list[range]:
+        return [range(level, level + 1) for level in range(len(self.sizes))]
+
+    def first_plan(self, task: Task) -> Attempt:
+        worst = take(task.unknown(1), 0)
+        return Attempt(worst, worst, *jnp.zeros(3, jnp.int32))
+
+    def schedule(self, task: Task, climb: Climb, turn: Turn) -> Climb:
+        attempt, inner = climb.plan, self.at(turn.level).inner
+        best = take(turn.offspring, turn.offspring.argbest())
+        improved = turn.was_first | (best.beats(attempt.record) & ~_alike(best, attempt.record))
+        stale = jnp.where(improved, 0, attempt.stale + 1)
+        flat = jnp.where(_alike(best, attempt.latest) & ~turn.was_first, attempt.flat + 1, 0)
+        patience = self.patience or min(int(100 + 100 * task.layout.count() ** 1.5 / inner.batch_size), 2**30)
+        flat_enough = flat >= _FLAT_GENERATIONS + 30 * task.layout.count() // inner.batch_size
+        ends = flat_enough | (stale >= patience) | (turn.evaluations == 0) | inner.has_converged(task, turn.search)
+
+        following = min(turn.level + 1, len(self.sizes) - 1)
+        restarts = attempt.restarts + ends.astype(jnp.int32)
+        return climb.replace(
+            plan=Attempt(where(improved, best, attempt.record), best, stale, flat, restarts),
+            due=jnp.where(ends, following, turn.level).astype(jnp.int32),
+            started=climb.started.at[following].set(climb.started[following] & ~ends),
+            readings=climb.readings | {"restarts": attempt.restarts.astype(float)},
+        )
+
+
+def _alike(one: Score, other: Score) -> Array:
+    """Equal, but for rounding."""
+    first, second = one.cost, other.cost
+    resolution = max(4 * float(jnp.finfo(first.dtype).eps), 1e-13)
+    close = (first == second) | (abs(first - second) <= resolution * jnp.minimum(abs(first), abs(second)))
+    return close & (one.feasible == other.feasible)

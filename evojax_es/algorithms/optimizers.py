@@ -1,0 +1,25 @@
+"""optax optimizers as fields. The field is a function of the learning rate, so that the rate is traced and sweeps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+HELP = "A function from a learning rate to an optax transformation. Default: optax.adam."
+
+
+def default() -> Callable[..., Any]:
+    """Imported late: optax takes as long to import as this whole library."""
+    import optax
+
+    return optax.adam
+
+
+def build(optimizer: Callable[..., Any], learning_rate: Any) -> Any:
+    """The transformation. It takes the objective's value and function, whether it needs them or not."""
+    import optax
+
+    transformation = optimizer(jnp.asarray(learning_rate, float))
+    if not isinstance(transformation, optax.GradientTransformation):
+        raise ValueError(f"optimizer must return an optax transformation, as optax.adam does, got {transformation!r}")
+    return optax.with_extra_args_support(transformation)

@@ -1,0 +1,108 @@
+"""Gradient steps from the answer of another algorithm."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_es.algorithms import optimizers
+from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.distributions.cma import CMAES
+from evojax_es.core.algorithm import Algorithm, Wrapper, inner_algorithm
+from evojax_es.core.comparison import Population, Score, take, where
+from evojax_es.core.fields import count, function, number, refusal
+from evojax_es.core.layout import Variables
+from evojax_es.core.problem import Problem
+from evojax_es.core.task import Task
+
+_MOST_LINE_SEARCH_TRIALS = 20  # optax.lbfgs's own
+
+
+class Polish(Wrapper):
+    """When the inner algorithm has ended, follows the gradient of a differentiable objective from its answer."""
+
+    inner: Algorithm = inner_algorithm(CMAES(), "The algorithm that searches first.")
+    optimizer: Any = function(optimizers.HELP + " optax.lbfgs works too.")
+    learning_rate: float = number(
+        None, "As a fraction of each range. Default: 0.001, or 1 with a line search.", above=0
+    )
+    steps: int = count(100, "The most evaluations of the gradient, a line search's included.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.inner, Polish):
+            raise refusal("Polish.inner", self.inner, "an algorithm other than Polish")
+
+    def misfit(self, task: Task) -> str | None:
+        return Algorithm.misfit(self, task) or self.inner.misfit(task)
+
+    def defaults(self, task: Task) -> dict[str, Any]:
+        optimizer = self.optimizer or optimizers.default()
+        return {"optimizer": optimizer, "learning_rate": 1.0 if _searches_a_line(optimizer) else 0.001}
+
+    def resolve(self, task: Task) -> Self:
+        resolved = super().resolve(task)
+        if self.steps <= _MOST_LINE_SEARCH_TRIALS and _searches_a_line(resolved.optimizer):
+            raise refusal("Polish.steps", self.steps, f"above {_MOST_LINE_SEARCH_TRIALS} for a line search")
+        return resolved
+
+    @property
+    def searcher(self) -> Algorithm:
+        return self.inner
+
+    @property
+    def gradient_steps(self) -> int:
+        return self.steps
+
+    def init(self, key: Array, problem: Problem, x0: Any = None) -> Any:
+        raise ValueError("Polish needs the objective itself, so it works with run and sweep, not with ask and tell")
+
+    def descend(
+        self, task: Task, answer: Population, evaluate: Callable[[Variables, Array], Score], goal: Any
+    ) -> tuple[Population, Array, Array]:
+        """The polished answer, the evaluations made and the failures. It ends early at a feasible value ≤ `goal`."""
+        box, optimizer = Box(task.layout), optimizers.build(self.optimizer, self.learning_rate)
+        unit = jnp.where(box.scale > 0, box.scale, 1)
+        longest_step = 1 + _MOST_LINE_SEARCH_TRIALS * _searches_a_line(self.optimizer)
+
+        def loss(point: Array, number: Array) -> tuple[Array, Population]:
+            x = point * unit
+            # A clip would halve the gradient on a bound.
+            variables = Variables(real=jnp.where(x == box.clip(x), x, lax.stop_gradient(box.clip(x)))[None])
+            visited = take(Population(variables, evaluate(variables, number)), 0)
+            return visited.score.cost, visited
+
+        def goes_on(carry: tuple[Any, ...]) -> Array:
+            _, _, best, made, failures = carry
+            reached = best.score.feasible & (best.score.objectives[0] <= goal)
+            return (made + longest_step <= self.steps) & (failures == 0) & ~reached
+
+        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            point, state, best, made, _ = carry
+            (value, visited), gradient = jax.value_and_grad(loss, has_aux=True)(point, made)
+            gradient = jnp.where(jnp.isfinite(gradient), gradient, 0)
+            extra = {"value": value, "grad": gradient, "value_fn": lambda point: loss(point, made)[0]}
+            change, state = optimizer.update(gradient, state, point, **extra)
+            moved = jnp.where(jnp.isfinite(change), box.clip((point + change) * unit) / unit, point)
+            # Under noise the latest point is the best guess.
+            better = ~visited.score.failed if task.stochastic else visited.score.beats(best.score)
+            made += 1 + jnp.asarray(_line_search_trials(state), jnp.int32)
+            return moved, state, where(better, visited, best), made, visited.score.failed.astype(jnp.int32)
+
+        start = answer.variables.real / unit
+        return lax.while_loop(goes_on, step, (start, optimizer.init(start), answer, jnp.int32(0), jnp.int32(0)))[2:]
+
+
+def _line_search_trials(state: Any) -> Any:
+    import optax
+
+    return optax.tree.get(state, "num_linesearch_steps", default=0)
+
+
+@functools.cache
+def _searches_a_line(optimizer: Callable[..., Any]) -> bool:
+    state = jax.eval_shape(lambda: optimizers.build(optimizer, 1.0).init(jnp.zeros(1)))
+    return isinstance(_line_search_trials(state), jax.ShapeDtypeStruct)

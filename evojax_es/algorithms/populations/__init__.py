@@ -1,0 +1,1 @@
+"""The standard baselines that keep a population of numbers."""
