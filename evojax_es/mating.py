@@ -10,6 +10,7 @@ from evojax_es.bits import check_words
 from evojax_es.core.fields import check_count
 from evojax_es_kernels import acceptance as kernel
 from evojax_es_kernels import ordering, random
+from evojax_es_kernels.bits import running_count
 from evojax_es_kernels.ordering import take
 from evojax_es_kernels.platform import compiled, materialize
 
@@ -38,23 +39,25 @@ def courtship(key: Array, desired: Array, words: Array, rounds: int = 20) -> tup
     desired, size = _models(desired), len(words)
     check_words(words, desired.shape[1])
     chex.assert_equal_shape_prefix([desired, words], 1, exception_type=ValueError)
-    everyone = lax.iota("int32", size)
+    everyone, models = lax.iota("int32", size), kernel.by_words(desired)
 
     def meet(carry: Any, draws: tuple[Array, Array]) -> tuple[Any, None]:
-        queue, unpaired, mates, meetings = carry
-        opposite = materialize(kernel.round_robin(size, unpaired, draws[0]))
-        suitors = take(queue, opposite)
-        willing = materialize(draws[1] < kernel.of_couples(take(desired, queue), take(words, suitors)))
-        mated = willing & take(willing, opposite) & (opposite != everyone)
+        # The queue of the unpaired, then everyone's mate: in one array, so that one scatter writes both.
+        ledger, unpaired, meetings = carry
+        queue, opposite = materialize((ledger[:size], kernel.round_robin(size, unpaired, draws[0])))
+        suitors = materialize(take(queue, opposite))
+        willing = materialize(draws[1] < kernel.of_couples(*(take(a, queue) for a in models), take(words, suitors)))
+        mated = materialize(willing & take(willing, opposite) & (opposite != everyone))
         stays = (everyone < unpaired) & ~mated
-        places = jnp.cumsum(stays, dtype=jnp.int32)
-        mates = mates.at[jnp.where(mated, queue, size)].set(suitors, mode="drop")
-        queue = jnp.zeros_like(queue).at[jnp.where(stays, places - 1, size)].set(queue, mode="drop")
-        return (queue, places[-1], mates, meetings + unpaired // 2), None
+        places = running_count(stays)
+        targets = jnp.where(mated, size + queue, jnp.where(stays, places - 1, 2 * size))
+        ledger = ordering.put(ledger, targets, jnp.where(mated, suitors, queue))
+        return (ledger, places[-1], meetings + unpaired // 2), None
 
     # One shuffle serves all rounds: in a random queue, a round of a tournament is a random pairing.
     queue = ordering.order([random.words(key, (size,))])
     rounds = check_count("rounds", rounds)
     draws = random.words(key, (rounds,), stream=2), random.uniform(key, (rounds, size), stream=3)
-    (_, _, mates, meetings), _ = lax.scan(meet, (queue, jnp.int32(size), everyone, jnp.int32(0)), draws)
-    return mates, 2 * meetings.astype(float) / size
+    start = jnp.concatenate([queue, everyone, everyone[:1]]), jnp.int32(size), jnp.int32(0)
+    (ledger, _, meetings), _ = lax.scan(meet, start, draws)
+    return ledger[size:-1], 2 * meetings.astype(float) / size

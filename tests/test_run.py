@@ -42,6 +42,8 @@ def test_seconds_stop_an_endless_run():
 
 def test_ctrl_c_stops_an_endless_run():
     es.sweep(SPHERE, DES, seeds=4, generations=1)
+    # A process in the background inherits a SIGINT that is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         es.sweep(SPHERE, DES, seeds=4, generations=10**15)

@@ -104,7 +104,7 @@ class Problem(Node):
         layout = Layout.of(self.space)
         arrays = layout.check_batch(x, "x")
         if self.host:
-            values = self._evaluate_on_host(layout, arrays, key, executor)
+            values = self.evaluate_on_host(layout, jax.device_get(arrays), key, executor)
         else:
             values = jax.vmap(lambda row: self._call(layout, row, self.args, key))(arrays)
         return values.objectives if values.constraints is None and values.equalities is None else values
@@ -124,13 +124,17 @@ class Problem(Node):
             ) from error
         return as_evaluation(values)
 
-    def _evaluate_on_host(
-        self, layout: Layout, arrays: Sequence[Any], key: Array | None, executor: Executor | None
+    def evaluate_on_host(
+        self, layout: Layout, columns: Sequence[np.ndarray | None], key: Array | None, executor: Executor | None
     ) -> Evaluation:
-        columns = jax.device_get(arrays)
-        rows = len(jax.tree.leaves(columns)[0])
+        """Score a batch from `Layout.decode` with a host objective."""
+        rows = len(next(column for column in columns if column is not None))
         # Copies, so that an objective may write to its argument.
-        points = [self._point(layout, [c if c is None else c[row].copy() for c in columns]) for row in range(rows)]
+        leaves = [
+            [space.value] * rows if space.kind == "fixed" else list(np.array(column))
+            for space, column in zip(layout.spaces, columns, strict=True)
+        ]
+        points = [layout.structure.unflatten(row) for row in zip(*leaves, strict=True)]
         call = functools.partial(_call_on_host, self.objective, self.args, {"key": key} if self.stochastic else {})
         return as_evaluation(list((executor.map if executor else map)(call, points)))
 
@@ -176,9 +180,10 @@ def _one_point(layout: Layout) -> list[Array | None]:
     return layout.decode(layout.blank())
 
 
-def _call_on_host(objective: Any, args: Sequence[Any], keywords: dict[str, Any], x: Any) -> Evaluation:
+def _call_on_host(objective: Any, args: Sequence[Any], keywords: dict[str, Any], x: Any) -> Evaluation | float:
     try:
-        return as_evaluation(jax.device_get(objective(x, *args, **keywords)))
+        value = objective(x, *args, **keywords)
+        return value if isinstance(value, float) else as_evaluation(jax.device_get(value))
     except Exception as error:
         error.add_note(f"The objective was evaluating x = {x!r}")
         raise

@@ -62,8 +62,10 @@ class Task(Node):
 
 def as_evaluation(values: Any) -> Evaluation:
     """What an objective returned, or what `tell` was given, as an `Evaluation` of arrays."""
-    if isinstance(values, list | tuple) and values and all(isinstance(row, Evaluation) for row in values):
+    if isinstance(values, list | tuple) and any(isinstance(row, Evaluation) for row in values):
         rows = [as_evaluation(row) for row in values]
+        if len({jax.tree.structure(row) for row in rows}) > 1:
+            raise ValueError("every evaluation must have constraints and equalities, or lack them, alike")
         return jax.tree.map(lambda *arrays: _as_array("values", arrays), *rows)
     parts = vars(values) if isinstance(values, Evaluation) else {"objectives": values}
     return Evaluation(

@@ -80,7 +80,7 @@ def _plan(setup: Setup, algorithms: Sequence[Algorithm], seeds: int) -> list[Blo
     values_per_candidate = layout.count() - layout.count("bits") * 7 // 8
     for members in groups.values():
         algorithm = algorithms[members[0]]
-        job = setup.job(algorithm)
+        job = setup.job(algorithm).replace(in_turn=algorithm.uneven and platform.on_cpu())
         places = np.stack(np.meshgrid(members, range(seeds), indexing="ij"), axis=-1).reshape(-1, 2)
         values = (algorithm.searcher.batch_size + algorithm.searcher.initial_size) * values_per_candidate
         size = 1 if setup.objective is None else platform.block_size(len(places), values)

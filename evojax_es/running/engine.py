@@ -16,7 +16,7 @@ from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population, Score
 from evojax_es.core.layout import Variables
-from evojax_es.core.node import Node
+from evojax_es.core.node import Node, static
 from evojax_es.core.state import State
 from evojax_es.core.task import Task
 from evojax_es.running import history
@@ -33,6 +33,7 @@ class Job(Node):
     task: Task
     limits: Limits
     x0: Sequence[Any] | None
+    in_turn: bool = static(False)  # a block's runs go one after another, not in lockstep
 
 
 class Progress(Node):

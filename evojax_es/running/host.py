@@ -1,6 +1,7 @@
 """The loop for a host objective: the search in float64 on the CPU, and the objective outside of that context."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -12,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.comparison import Population, Score
+from evojax_es.core.comparison import Evaluation, Population, Score
 from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.problem import Problem
+from evojax_es.core.state import State
 from evojax_es.core.task import Task, as_evaluation
 from evojax_es.running import engine
 from evojax_es.running.budget import ENDLESS
@@ -34,16 +36,23 @@ def _precise(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     return precision()(compiled(*static)(function))
 
 
-def _tell_and_log(algorithm: Algorithm, job: Job, progress: Progress, log: Log, *told: Any) -> tuple[Progress, Log]:
-    progress = engine.tell(algorithm, job, progress, *told)
+def _ask_decoded(algorithm: Algorithm, job: Job, progress: Progress) -> tuple[list[Any], Array, Array | None, State]:
+    variables, asked = engine.ask(algorithm, job, progress)
+    return job.task.layout.decode(variables), asked.live, engine.noise_key(job.task, asked.key), asked
+
+
+def _tell_values(
+    algorithm: Algorithm, job: Job, progress: Progress, log: Log, asked: State, values: Evaluation
+) -> tuple[Progress, Log]:
+    progress = engine.tell(algorithm, job, progress, asked, job.task.score(values, algorithm.batch_size))
     return progress, log.write(progress, progress.generation)
 
 
 _draw_initial = _precise(engine.draw_initial)
 _begin = _precise(engine.begin)
 _widen = _precise(engine.widen, "levels")
-_ask = _precise(engine.ask)
-_tell = _precise(_tell_and_log)
+_ask = _precise(_ask_decoded)
+_tell = _precise(_tell_values)
 _answer_rows = _precise(engine.answer_rows)
 _average_in = _precise(engine.average_in)
 _conclude = _precise(engine.conclude)
@@ -56,17 +65,24 @@ def run_on_host(
     algorithm: Algorithm, job: Job, problem: Problem, seed_words: Any, seconds: float, executor: Executor | None
 ) -> Result:
     """Run to the end, and return NumPy arrays."""
-    task = job.task
+    task, repeats = job.task, int(job.limits.repeats)
+    rungs = functools.cache(lambda level: engine.at(algorithm, level))
+    with precision():
+        # Once, and not in each generation.
+        algorithm, job = jax.device_put((algorithm, job))
 
-    def score(variables: Variables, words: Array, live: Any = True, repeat: int = 0) -> Score:
-        live = np.broadcast_to(np.asarray(live), len(variables))
+    def evaluate(arrays: list[Any], live: np.ndarray, key: Array | None) -> Evaluation:
         if not live.any():
-            return _score(task, as_evaluation(np.full((len(live), task.objectives), math.nan)), rows=len(live))
-        arrays = jax.tree.map(lambda array: np.asarray(array)[live], _decode(task.layout, variables))
-        key = _noise_key(task, words, repeat) if task.stochastic else None
-        values = as_evaluation(problem.evaluate(task.layout.assemble(arrays), key, executor))
+            return as_evaluation(np.full((len(live), task.objectives), math.nan))
+        columns = [None if array is None else np.asarray(array)[live] for array in arrays]
+        values = problem.evaluate_on_host(task.layout, columns, key, executor)
         # Rows that are not live borrow a neighbour's values, which are ignored.
-        return _score(task, jax.tree.map(lambda array: array[np.cumsum(live) - 1], values), rows=len(live))
+        return values if live.all() else jax.tree.map(lambda array: array[np.cumsum(live) - 1], values)
+
+    def score(variables: Variables, words: Array, repeat: int = 0) -> Score:
+        key = _noise_key(task, words, repeat) if task.stochastic else None
+        values = evaluate(_decode(task.layout, variables), np.ones(len(variables), bool), key)
+        return _score(task, values, rows=len(variables))
 
     deadline = time.perf_counter() + seconds
     words, variables = _draw_initial(algorithm, job, seed_words)
@@ -74,10 +90,9 @@ def run_on_host(
     while (level := int(engine.due(progress, np))) < ENDLESS and time.perf_counter() < deadline:
         if not engine.has_room(progress, level + 1):
             progress = _widen(algorithm, job, progress, levels=level + 1)
-        rung = engine.at(algorithm, level)
-        variables, asked = _ask(rung, job, progress)
-        progress, log = _tell(rung, job, progress, log, asked, score(variables, asked.key, asked.live))
-    for repeat in range(job.limits.repeats):
-        again = score(_answer_rows(job, progress), progress.state.key, repeat=repeat + 1)
+        arrays, live, key, asked = _ask(rungs(level), job, progress)
+        progress, log = _tell(rungs(level), job, progress, log, asked, evaluate(arrays, np.asarray(live), key))
+    for repeat in range(repeats):
+        again = score(_answer_rows(job, progress), progress.state.key, repeat + 1)
         progress = _average_in(progress, again, np.int32(repeat))
     return jax.device_get(_conclude(algorithm, job, seed_words, progress, log))

@@ -138,6 +138,8 @@ def _start(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_word
 def _advance(algorithm: Algorithm, job: Job, objective: TracedObjective, runs: Runs, steps: Any, stage: range) -> Runs:
     """Up to `steps` more generations, or all that are left in this stage. The lowest level that is due goes first."""
     batched = runs[0].status.ndim > 0
+    if batched and job.in_turn:
+        return lax.map(lambda one: _advance(one[0], job, objective, one[1], steps, stage), (algorithm, runs))
 
     def is_due(levels: range, carry: tuple[Runs, Array]) -> Array:
         (progress, _), done = carry

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_es_kernels import bits
+from evojax_es_kernels import bits, elementwise
+from evojax_es_kernels.platform import materialize
 
 
 def of_all_pairs(desired: Array, strings: Array) -> Array:
@@ -12,9 +13,17 @@ def of_all_pairs(desired: Array, strings: Array) -> Array:
     return (liked + jnp.sum(1 - desired, axis=1, keepdims=True)) / desired.shape[1]
 
 
-def of_couples(desired: Array, words: Array) -> Array:
-    """`[J]`: each row of `desired[J, L]` against the packed string in the same row."""
-    return jnp.mean(jnp.where(bits.unpack(words, desired.shape[1]), desired, 1 - desired), axis=1)
+def by_words(desired: Array) -> tuple[Array, Array]:
+    """Models as `of_couples` takes them: what each 1 adds, `[J, words, 32]`, and the acceptance of all zeros."""
+    count, length = desired.shape
+    gains = jnp.pad((2 * desired - 1) / length, ((0, 0), (0, -length % 32))).reshape(count, -1, 32)
+    return materialize((gains, 1 / 2 - elementwise.sum_of_words(gains) / 2))
+
+
+def of_couples(gains: Array, of_zeros: Array, words: Array) -> Array:
+    """`[J]`: each model against the packed string in the same row."""
+    ones = bits.unpack(materialize(words)[..., None], 32)
+    return of_zeros + elementwise.sum_of_words(jnp.where(ones, gains, 0))
 
 
 def round_robin(size: int, present: Array, draw: Array) -> Array:

@@ -5,6 +5,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from evojax_es_kernels.platform import materialize
+
 
 def word_count(length: int) -> int:
     """How many words hold this many bits."""
@@ -48,6 +50,15 @@ def blend(own: Array, other: Array, mask: Array) -> Array:
 def ones(words: Array) -> Array:
     """How many bits are set."""
     return jnp.sum(lax.population_count(words).astype(jnp.int32), axis=-1, dtype=jnp.int32)
+
+
+def running_count(flags: Array) -> Array:
+    """The running sum of a vector of booleans, counted in words."""
+    words = materialize(pack(flags))
+    counts = lax.population_count(words)
+    before = materialize(jnp.cumsum(counts, dtype=jnp.uint32) - counts)
+    within = lax.population_count(words[:, None] << 31 - lax.iota("uint32", 32)[None])
+    return (before[:, None] + within).reshape(-1)[: len(flags)].astype(jnp.int32)
 
 
 def read_fields(words: Array, offsets: np.ndarray, widths: np.ndarray) -> Array:

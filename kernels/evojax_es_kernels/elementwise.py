@@ -1,5 +1,6 @@
 """Element-by-element arithmetic in the forms that XLA vectorizes."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from jax import Array, lax
 from evojax_es_kernels.platform import materialize
 
 LANES = 16  # 32-bit values in the widest vector register
+_MOST_WORDS_UNROLLED = 8
 
 # Taylor's series of sin(πt): within 6e-8 for |t| ≤ 1/2.
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6))
@@ -35,3 +37,10 @@ def over_rows(function: Callable[..., Array], *arrays: Array) -> Array:
         return function(*arrays)
     flat = [array.reshape(-1) for array in materialize(arrays)]
     return materialize(function(*flat)).reshape(shape)
+
+
+def sum_of_words(values: Array) -> Array:
+    """The sum over the last two axes of `[..., words, 32]`. On a CPU, XLA sums an axis above 32 in scalar code."""
+    if values.shape[-2] > _MOST_WORDS_UNROLLED:
+        return values.sum(axis=-1).sum(axis=-1)
+    return functools.reduce(jnp.add, jnp.unstack(values, axis=-2)).sum(axis=-1)

@@ -46,6 +46,11 @@ def take(values: Array, rows: Array) -> Array:
     return values.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def put(target: Array, rows: Array, values: Array) -> Array:
+    """`target.at[rows].set(values)` for rows known to be in range."""
+    return target.at[rows].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def put_back(values: Array, permutation: Array) -> Array:
     """Undo `take(..., permutation)`."""
     target = jnp.zeros_like(values).at[permutation]

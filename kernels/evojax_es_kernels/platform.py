@@ -86,14 +86,15 @@ def _through_a_call(arrays: R) -> R:
     return jax.tree.map(lambda array: set_xla_metadata(call(array), inlineable="false"), arrays)
 
 
-def _on_cpu() -> bool:
+def on_cpu() -> bool:
+    """Whether programs run on a CPU."""
     device = jax.config.jax_default_device or jax.default_backend()
     return getattr(device, "platform", device) == "cpu"
 
 
 def workers() -> int:
     """How many programs to run side by side. One small program keeps only one CPU core busy."""
-    if not _on_cpu():
+    if not on_cpu():
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -115,7 +116,7 @@ def block_size(jobs: int, values_each: int) -> int:
 
     The blocks come out equal, and as many for each worker, so that the last is hardly padded.
     """
-    if _on_cpu():
+    if on_cpu():
         capacity = max(1, min(_CPU_BLOCK_VALUES // values_each, _CPU_BLOCK_JOBS))
     else:
         capacity = max(1, _ACCELERATOR_BLOCK_VALUES // values_each)

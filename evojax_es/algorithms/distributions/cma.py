@@ -21,7 +21,7 @@ from evojax_es.core.task import Task
 from evojax_es_kernels import ordering, random, triangular
 
 _LEAST_RELATIVE_DEVIATION = 1e-15
-_CONVERGED_DEVIATION = 1e-13
+_CONVERGED_DEVIATION = 1e-11
 
 
 class Rates(NamedTuple):
@@ -87,7 +87,9 @@ class CMAES(base.Distribution):
 
     def start(self, task: Task, population: Population) -> Search:
         n, step = task.layout.count(), jnp.asarray(self.step_size, float)
-        first = Search(base.first_mean(task, population), step, self._identity(n), jnp.zeros(n), jnp.zeros(n), jnp.zeros(()))
+        first = Search(
+            base.first_mean(task, population), step, self._identity(n), jnp.zeros(n), jnp.zeros(n), jnp.zeros(())
+        )
         return self._within_limits(Box(task.layout), first)
 
     def propose(self, key: Array, task: Task, search: Search) -> Batch:

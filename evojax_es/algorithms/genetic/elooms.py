@@ -6,14 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es import mating, recombination
-from evojax_es.algorithms.genetic import parts
 from evojax_es.algorithms.genetic.base import Genetic, Members, Search
-from evojax_es.core.comparison import Population, take
+from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import choice, count, number
 from evojax_es.core.node import Node
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
-from evojax_es_kernels import bits, random
+from evojax_es_kernels import bits, ordering, random
+from evojax_es_kernels.platform import materialize
 
 
 class Models(Node):
@@ -40,6 +40,8 @@ class Brood(Node):
 
 class ELOOMS(Genetic):
     """Couples form by mutual acceptance, learned from past offspring. The run ends when no couple forms."""
+
+    uneven = True
 
     crossover_rate: float = number(1.0, "The chance that a couple is crossed.", at_least=0, at_most=1)
     crossover: str = choice("uniform", recombination.CROSSOVERS, "How a couple exchanges bits.")
@@ -70,19 +72,24 @@ class ELOOMS(Genetic):
 
     def update(self, task: Task, search: Search, offspring: Population, notes: Any) -> CourtingSearch:
         parents, length = search.members, self.coding(task).length
-        from_mate = bits.unpack(notes.from_mate, length)
+        from_mate, mates_bits = materialize((notes.from_mate, take(parents.chromosomes, notes.mates)))
+        from_mate, mates_bits = materialize([bits.unpack(words, length) for words in (from_mate, mates_bits)])
 
         # d = A/N, where N counts the loci tried, and A a mate's 1 in a fit child or its 0 in an unfit one.
-        fit = offspring.score.beats(parents.score)
-        speaks_for_one = (bits.unpack(take(parents.chromosomes, notes.mates), length) == fit[:, None]).astype(float)
+        speaks_for_one = (mates_bits == offspring.score.beats(parents.score)[:, None]).astype(float)
         desired, evidence = parents.traits.desired, parents.traits.evidence + from_mate.astype(float)
-        desired = jnp.where(from_mate, desired + (speaks_for_one - desired) / evidence, desired)
+        desired = materialize(jnp.where(from_mate, desired + (speaks_for_one - desired) / evidence, desired))
 
-        # A child takes each d from the parent that gave it the bit.
-        inherited = Models(jnp.where(from_mate, take(desired, notes.mates), desired), jnp.ones_like(evidence))
-        children = Members(notes.chromosomes, offspring.score, inherited)
-        survivors = parts.plus(parents.replace(traits=Models(desired, evidence)), children, self.population)
-        return CourtingSearch(survivors, search.generation + 1, notes.mates_tried)
+        # Parents win ties. Only the surviving children get models: each d from the parent that gave the bit.
+        pool = join(Members(parents.chromosomes, parents.score), Members(notes.chromosomes, offspring.score))
+        kept = ordering.least(pool.score.keys, self.population)
+        is_child, rows = (kept >= self.population)[:, None], kept % self.population
+        is_child, rows, mates = materialize((is_child, rows, take(notes.mates, rows)))
+        own, mate, from_mate, evidence = materialize(
+            (take(desired, rows), take(desired, mates), *take((from_mate, evidence), rows))
+        )
+        models = Models(jnp.where(is_child & from_mate, mate, own), jnp.where(is_child, 1, evidence))
+        return CourtingSearch(take(pool, kept).replace(traits=models), search.generation + 1, notes.mates_tried)
 
     def readings(self, search: CourtingSearch) -> dict[str, Array]:
         return {"mates_tried": search.mates_tried}
