@@ -10,7 +10,7 @@ demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
 
 test: $(VENV)/has-test
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

@@ -24,7 +24,8 @@ from evojax_es.algorithms import (
     Restarts,
     SepCMAES,
 )
-from evojax_es.analysis.sweep import Sweep, sweep
+from evojax_es.analysis import plots
+from evojax_es.analysis.sweep import Sweep, load, sweep
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score
 from evojax_es.core.layout import Variables
@@ -32,6 +33,7 @@ from evojax_es.core.node import static
 from evojax_es.core.problem import Problem
 from evojax_es.core.spaces import Bits, Categorical, Integer, Real, like
 from evojax_es.core.state import Batch, State
+from evojax_es.running.foreman import Interrupted
 from evojax_es.running.result import Result
 from evojax_es.running.run import run
 from evojax_es.running.status import Status
@@ -58,6 +60,7 @@ __all__ = [
     "ClassicGA",
     "Evaluation",
     "Integer",
+    "Interrupted",
     "OnePlusOneES",
     "OpenES",
     "ParameterlessGA",
@@ -76,9 +79,11 @@ __all__ = [
     "bits",
     "gray",
     "like",
+    "load",
     "mating",
     "mutation",
     "pareto",
+    "plots",
     "problems",
     "recombination",
     "run",

@@ -1,23 +1,27 @@
 """A sweep: configurations times seeds, and its results."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from evojax_es import pareto
-from evojax_es.analysis import plots, tables
+from evojax_es.analysis import plots, summary, tables
+from evojax_es.analysis.runs import Runs
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, refusal
+from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
-from evojax_es.running.blocks import Outcome, run_all
+from evojax_es.running.block import Outcome
+from evojax_es.running.foreman import Foreman
 from evojax_es.running.grid import Grid, expand
+from evojax_es.running.plan import Plan
 from evojax_es.running.preparation import Setup, seed_words
-from evojax_es.running.result import Result
+from evojax_es.running.progress import Bar
+from evojax_es.running.result import Result, map_arrays
 from evojax_es.running.status import Status
+from evojax_es.running.storage import archive, identity
 from evojax_es_kernels.platform import is_tracing
 
 if TYPE_CHECKING:
@@ -31,6 +35,7 @@ def sweep(
     *,
     grid: Grid | Sequence[Grid] | None = None,
     seeds: int | Iterable[Any] = 1,
+    progress: bool | None = None,
     **options: Any,
 ) -> "Sweep":
     """Run every configuration with every seed, in lockstep.
@@ -40,137 +45,108 @@ def sweep(
         algorithm: One or a list. By default, the one that `run` picks.
         grid: A dict from field names to lists of values, or a list of such dicts. Dotted names reach nested fields.
         seeds: A count, for the seeds from 0 up, or a list.
-        **options: The options of `run`, but for `seed`. `seconds` is for the whole sweep, in equal shares.
+        progress: Whether to show a bar. By default, at a terminal or in a notebook once the sweep is long.
+        **options: The other options of `run`, but for `seed`. `seconds` is for the whole sweep, in equal shares.
+            `devices` share out the runs, and are by default all there are.
     """
     if is_tracing():
         raise ValueError("sweep needs the host: under jit or vmap, use jax.vmap over run")
+    if options.get("devices") is None and not getattr(problem, "host", True) and jax.device_count() > 1:
+        options["devices"] = "all" if jax.config.jax_default_device is None else None
     setup = Setup(problem, **options)
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
-    configurations = expand([setup.choose(one) for one in algorithms], grid)
+    chosen, settings = zip(*expand([setup.choose(one) for one in algorithms], grid), strict=True)
     listed = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) > 0
     words = np.array([seed_words(seed) for seed in (seeds if listed else range(check_count("seeds", seeds)))])  # type: ignore[union-attr]
     if not len(words):
         raise refusal("seeds", seeds, "a count, or a list of at least one seed")
-    outcomes = run_all(setup, [setup.resolve(one.algorithm) for one in configurations], words)
-    return Sweep([one.settings for one in configurations], wide.read(words), setup.task.maximize, outcomes)
+    resolved = [setup.resolve(one) for one in chosen]
+    allowed = {setup.planned(one) for one in resolved}
+    is_shared = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
+    about = {
+        "configurations": [{name: _plain(value) for name, value in one.items()} for one in settings],
+        "seeds": wide.read(words),
+        "target": None if setup.budget.target is None else float(setup.budget.target),
+        "budget": allowed.pop() if is_shared else None,
+    }
+    header = {"sweep": about, "identity": setup.checkpoint and identity.of(setup, chosen, words)}
+    foreman = Foreman(Plan(setup, resolved, words), setup.workers(), Bar(progress), header, shares_out=True)
+    return foreman.see_through(lambda blocks: Sweep([block.outcome() for block in blocks], **about))
 
 
-class Sweep:
+def _plain(setting: Any) -> Any:
+    """An algorithm or a function stands in tables by its name."""
+    return setting if setting is None or np.isscalar(setting) else describe(setting)
+
+
+def load(path: archive.FilePath, like: Any = None) -> Any:
+    """Open a saved `Result` or `Sweep`, or a checkpoint, with NumPy arrays.
+
+    Dicts, lists and tuples come back as they were. Other pytrees, `state` among them, come back as dicts of leaves by
+    path, unless `like` gives their structure: a `Result`, a `State`, the `Problem`, or anything shaped like `x`.
+    """
+    content = archive.read(path)
+    if content["sweep"] is None:
+        return Result.from_plain(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
+    outcomes = [Outcome(block["places"], Result.from_plain(block["result"], like)) for block in content["blocks"]]
+    return Sweep(outcomes, **content["sweep"])
+
+
+class Sweep(Runs):
     """The results of `sweep`, on the host. Its arrays are indexed by `[configuration, seed]`, and so is the sweep."""
 
     def __init__(
-        self, configurations: list[dict[str, Any]], seeds: np.ndarray, maximize: Sequence[bool], outcomes: list[Outcome]
+        self,
+        outcomes: list[Outcome],
+        configurations: list[dict[str, Any]],
+        seeds: np.ndarray,
+        target: float | None,
+        budget: int | None,
     ) -> None:
-        self.configurations = configurations
-        self.seeds = seeds
-        self.shape = (len(configurations), len(seeds))
-        self._signs = np.where(maximize, -1.0, 1.0)
-        self._outcomes = outcomes
-        self._block, self._row = np.empty((2, *self.shape), int)
-        for block, (places, _) in enumerate(outcomes):
-            self._block[*places.T], self._row[*places.T] = block, np.arange(len(places))
-
-    def __getitem__(self, place: tuple[int, int]) -> Result:
-        if not isinstance(place, tuple) or np.ndim(self._row[place]):
-            raise IndexError(f"a sweep is indexed by [configuration, seed], two integers, got {place!r}")
-        row = self._row[place]
-        return jax.tree.map(lambda array: array[row], self._outcomes[self._block[place]].results)
+        super().__init__((len(configurations), len(seeds)), outcomes)
+        self.configurations, self.seeds, self.target = configurations, seeds, target
+        self.budget = budget  # the evaluations that every run was allowed, if they were the same and the only limit
 
     def __repr__(self) -> str:
-        return f"Sweep({self.shape[0]} configurations × {self.shape[1]} seeds)"
+        counts = [
+            f"{count} {noun}{'s' * (count != 1)}"
+            for count, noun in zip(self.shape, ("configuration", "seed"), strict=True)
+        ]
+        return f"Sweep({' × '.join(counts)})"
 
-    def _gather(self, field: Callable[[Result], np.ndarray]) -> np.ndarray:
-        """A field of every run. Populations of different sizes are filled up with NaN."""
-        parts = [field(results) for _, results in self._outcomes]
-        gathered = np.empty(self.shape + max(part.shape[1:] for part in parts), parts[0].dtype)
-        if gathered.dtype.kind == "f":
-            gathered[...] = np.nan
-        for (places, _), part in zip(self._outcomes, parts, strict=True):
-            gathered[*places.T, *map(slice, part.shape[1:])] = part
-        return gathered
-
-    @property
-    def _several(self) -> bool:
-        return len(self._signs) > 1
-
-    @functools.cached_property
-    def f(self) -> np.ndarray:
-        """Each run's `f`. With several objectives, `[configuration, seed, individual, objective]`."""
-        return self._gather(lambda results: np.asarray(results.f))
-
-    @functools.cached_property
-    def violation(self) -> np.ndarray:
-        """Each run's least violation: 0 if it is feasible, and infinite if it failed."""
-        return self._gather(lambda results: np.min(np.reshape(results.violation, (len(results.f), -1)), axis=1))
-
-    @property
-    def feasible(self) -> np.ndarray:
-        """Whether each run found a feasible point."""
-        return self.violation == 0
-
-    @functools.cached_property
-    def evaluations(self) -> np.ndarray:
-        """The evaluations that each run made."""
-        return self._gather(lambda results: results.evaluations)
-
-    @functools.cached_property
-    def _fronts(self) -> np.ndarray:
-        """The minimized values of each run's front, and NaN for the other individuals."""
-        if not self._several:
-            raise ValueError("hypervolume needs several objectives")
-        return self._gather(lambda r: np.where(np.asarray(r.on_front)[..., None], r.f * self._signs, np.nan))
-
-    @functools.cached_property
-    def reference(self) -> np.ndarray:
-        """The reference point of `hypervolume`: a tenth of the fronts' joint extent beyond their worst values."""
-        points = self._fronts[np.isfinite(self._fronts).all(axis=-1)]
-        if not len(points):
-            return np.full(len(self._signs), np.nan)
-        extent = np.ptp(points, axis=0)
-        return (points.max(axis=0) + np.where(extent > 0, extent / 10, 1)) * self._signs
-
-    @functools.cached_property
-    def hypervolume(self) -> np.ndarray:
-        """The hypervolume of each run's front."""
-        reference = self.reference * self._signs
-        return np.array([[pareto.hypervolume(front, reference) for front in fronts] for fronts in self._fronts])
-
-    @property
-    def best(self) -> Result:
-        """The best run, by the comparison rule or by hypervolume. Its `algorithm` has its settings."""
-        loss = -self.hypervolume if self._several else self.f * self._signs[0]
-        configuration, seed = divmod(np.lexsort([loss.ravel(), self.violation.ravel()])[0], self.shape[1])
-        return self[configuration, seed]
+    def save(self, path: archive.FilePath) -> None:
+        """Write the whole sweep to a file, which `load` opens."""
+        about = {name: getattr(self, name) for name in ("configurations", "seeds", "target", "budget")}
+        blocks = [{"places": places, "result": results.plain()} for places, results in self.outcomes]
+        archive.write(path, {"sweep": about, "blocks": blocks})
 
     def table(self) -> "pd.DataFrame":
         """A row for each run. With several objectives, `f` holds the front's best value of each."""
-        names = np.array([str(status) for status in Status])
+        several = self.several_objectives
         columns = {
             "seed": np.broadcast_to(self.seeds, self.shape),
-            "f": np.fmin.reduce(self._fronts, axis=2) * self._signs if self._several else self.f,
+            "f": np.fmin.reduce(self.fronts * self.signs, axis=2) * self.signs if several else self.f,
             "feasible": self.feasible,
             "evaluations": self.evaluations,
-            "status": names[self._gather(lambda results: np.asarray(results.status_code))],
+            "status": np.array([str(status) for status in Status])[self.status],
         }
-        return tables.runs(self.configurations, columns | ({"hypervolume": self.hypervolume} if self._several else {}))
+        return tables.runs(self.configurations, columns | ({"hypervolume": self.hypervolume} if several else {}))
 
-    def summary(self) -> "pd.DataFrame":
-        """A row for each configuration: the median, quartiles and best of `f` or of the hypervolume, over all seeds.
+    def summary(
+        self, *, target: float | None = None, evaluations: int | None = None, level: float = 0.05
+    ) -> "pd.DataFrame":
+        """A row for each configuration: statistics of `f` or of the hypervolume over all seeds, and a verdict.
 
-        A run that found nothing feasible counts as infinitely bad, or as no hypervolume.
+        Args:
+            target: For the success rate and the expected evaluations. By default, the sweep's own.
+            evaluations: Where to compare the runs. By default, at the most that all were allowed.
+            level: The most chance of calling any configuration worse that is not. Intervals cover 1 − `level`.
         """
-        sign = -1.0 if self._several else self._signs[0]
-        values = self.hypervolume if self._several else np.where(self.feasible, self.f, sign * np.inf)
-        return tables.summary(self.configurations, values, sign, self.feasible, self.evaluations)
+        columns = summary.columns(self, self.budget, self.target if target is None else target, evaluations, level)
+        return tables.frame(self.configurations, 1, columns)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each configuration's convergence, as median and quartiles. With several objectives, its median front."""
-        labels = [tables.label(settings) for settings in self.configurations]
-        if self._several:
-            medians = np.argsort(self.hypervolume, axis=1)[:, self.shape[1] // 2]
-            return plots.fronts(ax, labels, [self[index, seed].front()[1] for index, seed in enumerate(medians)])
-        sign = self._signs[0]
-        best = self._gather(lambda r: np.where(r.history.violation == 0, r.history.best, sign * np.inf))
-        return plots.convergence(ax, labels, self._gather(lambda results: results.history.evaluations), best, sign)
+        """`plots.convergence`, or with several objectives `plots.fronts`."""
+        return (plots.fronts if self.several_objectives else plots.convergence)(self, ax=ax)

@@ -1,11 +1,10 @@
 """A sweep's DataFrames."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-
-from evojax_es.analysis import statistics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,13 +12,18 @@ if TYPE_CHECKING:
 Settings = Mapping[str, Any]
 
 
+def text_of(setting: Any) -> str:
+    """A setting's value in a few letters."""
+    return f"{setting:.4g}" if isinstance(setting, float) else str(setting)
+
+
 def label(settings: Settings) -> str:
     """A configuration in a few words."""
-    texts = {name: f"{value:g}" if isinstance(value, float) else str(value) for name, value in settings.items()}
-    return ", ".join(text if name == "algorithm" else f"{name}={text}" for name, text in texts.items())
+    return ", ".join(("" if name == "algorithm" else f"{name}=") + text_of(value) for name, value in settings.items())
 
 
-def _frame(configurations: Sequence[Settings], repeats: int, columns: Mapping[str, Any]) -> "pd.DataFrame":
+def frame(configurations: Sequence[Settings], repeats: int, columns: Mapping[str, Any]) -> "pd.DataFrame":
+    """So many rows for each configuration: its settings, then these columns."""
     import pandas as pd
 
     settings = pd.DataFrame(list(configurations), index=range(len(configurations)))
@@ -32,21 +36,16 @@ def runs(configurations: Sequence[Settings], columns: Mapping[str, np.ndarray]) 
     """A row for each run, from arrays `[configuration, seed]`. A further axis becomes tuples."""
     flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in columns.items()}
     cells = {name: list(map(tuple, array.tolist())) if array.ndim > 1 else array for name, array in flat.items()}
-    return _frame(configurations, columns["seed"].shape[1], cells)
+    return frame(configurations, columns["seed"].shape[1], cells)
 
 
-def summary(
-    configurations: Sequence[Settings], values: np.ndarray, sign: float, feasible: np.ndarray, evaluations: np.ndarray
-) -> "pd.DataFrame":
-    """A row for each configuration. `sign · values` is minimized."""
-    lower, median, upper = statistics.quartiles(values)
-    columns = {
-        "median": median,
-        "q25": lower,
-        "q75": upper,
-        "best": sign * np.min(sign * values, axis=1),
-        "feasible": feasible.sum(axis=1),
-        "runs": values.shape[1],
-        "evaluations": np.quantile(evaluations, 0.5, axis=1, method="lower"),
-    }
-    return _frame(configurations, 1, columns)
+def write_csv(table: Any, path: Path) -> None:
+    """For a spreadsheet, which takes text for a formula, a date or a number unless it starts with a letter."""
+    import pandas as pd
+
+    def as_text(cell: Any) -> Any:
+        return "'" + cell if isinstance(cell, str) and cell and not cell[0].isalpha() else cell
+
+    table = pd.DataFrame(table).rename(columns=as_text)
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    table.assign(**{name: texts[name].map(as_text) for name in texts}).to_csv(path, index=False, encoding="utf-8-sig")

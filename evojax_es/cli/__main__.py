@@ -1,5 +1,5 @@
 """`python -m evojax_es.cli` is the evojax-es command."""
 
-from evojax_es.cli import main
+from evojax_es.cli import command
 
-raise SystemExit(main())
+raise SystemExit(command())

@@ -12,6 +12,8 @@ from evojax_es import problems
 from evojax_es.core.algorithm import Algorithm, catalogue
 from evojax_es.core.problem import Problem
 
+PROBLEMS = [name for name in problems.__all__ if name != "read_cnf"]
+
 
 def _known(kind: str, name: str, names: Collection[str]) -> str:
     """The name as it is spelled among these, in whatever case it was typed."""
@@ -33,7 +35,7 @@ def problem_from(text: str, size: int | None) -> Problem:
     elif path:
         found = _from_file(Path(path), name)
     else:
-        found = getattr(problems, _known("problem", name, [known for known in problems.__all__ if known != "read_cnf"]))
+        found = getattr(problems, _known("problem", name, PROBLEMS))
     if size is not None and not (callable(found) and inspect.signature(found).parameters):
         raise ValueError(f"{text} has a fixed size, so it takes no --size")
     problem = found(*([] if size is None else [size])) if callable(found) else found
@@ -52,8 +54,12 @@ def _from_file(path: Path, name: str) -> Problem | Callable[..., Problem]:
 
 
 def algorithm_from(name: str) -> Algorithm:
-    """An algorithm with its defaults."""
-    return catalogue()[_known("algorithm", name, catalogue())]()
+    """An algorithm with its defaults. `GPS(ELOOMS)` is one around another."""
+    outer, _, inner = name.strip().removesuffix(")").partition("(")
+    algorithm = catalogue()[_known("algorithm", outer, catalogue())]()
+    if "=" in inner or (inner and not hasattr(algorithm, "inner")):
+        raise ValueError(f"--algorithm takes a name such as MMES or GPS(ELOOMS), and --set its fields, got {name!r}")
+    return algorithm.replace(inner=algorithm_from(inner)) if inner else algorithm
 
 
 def assignments(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
@@ -63,7 +69,7 @@ def assignments(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
         name, _, values = (part.strip() for part in text.partition("="))
         if not name or not values or name in fields:
             raise ValueError(f"{option} takes FIELD=VALUE, with each field once, got {text!r}")
-        fields[name] = [_value(value.strip()) for value in values.split(",")]
+        fields[name] = [_value(name, value.strip()) for value in values.split(",")]
     return fields
 
 
@@ -76,7 +82,13 @@ def settings(texts: Sequence[str]) -> dict[str, Any]:
     return {name: values[0] for name, values in fields.items()}
 
 
-def _value(text: str) -> Any:
+def _value(field: str, text: str) -> Any:
+    if field.endswith("inner"):
+        return algorithm_from(text)
+    if field.endswith("optimizer"):
+        import optax
+
+        return getattr(optax, _known("optax function", text.removeprefix("optax."), optax.__all__))
     for number in (int, float):
         try:
             return number(text)

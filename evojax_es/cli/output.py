@@ -25,7 +25,12 @@ def _json(document: dict[str, Any]) -> str:
     return json.dumps(_plain(document), default=repr)
 
 
-def of_run(result: Result, as_json: bool) -> str:
+def of(work: Result | Sweep, as_json: bool) -> str:
+    """What a command prints."""
+    return _of_sweep(work, as_json) if isinstance(work, Sweep) else _of_run(work, as_json)
+
+
+def _of_run(result: Result, as_json: bool) -> str:
     """The answer. With several objectives, `x` and `f` are the front's."""
     x, f = (result.x, result.f) if result.on_front is None else result.front()
     feasible = bool(np.any(result.feasible))
@@ -52,8 +57,8 @@ def _text(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def of_sweep(sweep: Sweep, as_json: bool) -> str:
+def _of_sweep(sweep: Sweep, as_json: bool) -> str:
     """The summary, and in JSON also every run."""
     if as_json:
         return _json({"summary": sweep.summary().to_dict("records"), "runs": sweep.table().to_dict("records")})
-    return sweep.summary().to_string(index=False, float_format="{:.6g}".format)
+    return sweep.summary().to_string(index=False, float_format="{:.5g}".format)

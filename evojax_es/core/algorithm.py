@@ -32,7 +32,6 @@ class Algorithm(Node):
     needs_bounds: ClassVar[bool] = False
     ends_when_idle: ClassVar[bool] = True  # a generation without a live row ends the run
     uneven: ClassVar[bool] = False  # its runs differ so much in cost that a CPU does better to take them in turn
-    grows: ClassVar[bool] = False  # its batches change size
     abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,17 @@ class Variables(Node):
 
     def __len__(self) -> int:
         return len(jax.tree.leaves(self)[0])
+
+
+class Form(NamedTuple):
+    """A candidate's structure and those of its leaves that are not arrays, which `jit` could not return."""
+
+    structure: Any
+    objects: tuple[Any, ...]
+
+    def assemble(self, arrays: Sequence[Any]) -> Any:
+        """The candidate with these arrays, which have `None` in the place of the other leaves."""
+        return self.structure.unflatten([o if a is None else a for o, a in zip(self.objects, arrays, strict=True)])
 
 
 class Layout(Node):
@@ -153,10 +164,13 @@ class Layout(Node):
 
         return [value_of(space) for space in self.spaces]
 
+    @property
+    def form(self) -> Form:
+        return Form(self.structure, tuple(s.value if isinstance(s, FixedObject) else None for s in self.spaces))
+
     def assemble(self, arrays: Sequence[Any]) -> Any:
-        """Put the arrays of `decode` into the user's structure. Apart from it, because `jit` returns only arrays."""
-        pairs = zip(self.spaces, arrays, strict=True)
-        return self.structure.unflatten([s.value if isinstance(s, FixedObject) else array for s, array in pairs])
+        """Put the arrays of `decode` into the user's structure."""
+        return self.form.assemble(arrays)
 
     def disassemble(self, x: Any, name: str) -> list[Any]:
         """The inverse of `assemble`."""

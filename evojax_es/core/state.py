@@ -9,10 +9,13 @@ from jax import Array
 
 from evojax_es.core import wide
 from evojax_es.core.comparison import Population
+from evojax_es.core.fields import is_traced
 from evojax_es.core.layout import Variables
-from evojax_es.core.node import Node
+from evojax_es.core.node import Node, describe
 from evojax_es.core.task import Task
 from evojax_es_kernels.platform import compiled
+
+NO_MEAN = "only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean"
 
 
 class Batch(Node):
@@ -61,7 +64,7 @@ class State(Node):
     def mean(self) -> Any:
         """For an algorithm that moves one distribution: its mean, in the space's structure. It was not evaluated."""
         if not hasattr(self.search, "centre"):
-            raise AttributeError("only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean")
+            raise AttributeError(NO_MEAN)
         return self.task.layout.assemble(self._read(_mean_of, self.search))
 
     @property
@@ -76,6 +79,11 @@ class State(Node):
     @property
     def failures(self) -> Any:
         return wide.read(self.counts)[..., 2][()]
+
+    def __repr__(self) -> str:
+        if not isinstance(self.counts, np.ndarray | jax.Array) or is_traced(self.counts) or self.task is None:
+            return "State(…)"
+        return f"State(f={describe(self.f)}, evaluations={describe(self.evaluations)})"
 
     def _read(self, reader: Callable[[Task, Any], Any], part: Any) -> Any:
         if isinstance(self.key, jax.Array):

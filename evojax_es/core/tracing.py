@@ -26,6 +26,9 @@ class Program:
     def __hash__(self) -> int:
         return self._hash
 
+    def __repr__(self) -> str:
+        return f"Program({self._identity})"
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._identity == other._identity
 

@@ -17,6 +17,11 @@ def of(value: int) -> np.ndarray:
     return np.array(divmod(value, 2**32), np.uint32)
 
 
+def of_array(values: np.ndarray) -> np.ndarray:
+    """The inverse of `read`."""
+    return np.stack(np.divmod(np.asarray(values, np.uint64), 2**32), axis=-1).astype(np.uint32)
+
+
 def add(words: Array, amount: Array | int) -> Array:
     """Add less than 2^32."""
     low = words[..., 1] + jnp.asarray(amount).astype(jnp.uint32)

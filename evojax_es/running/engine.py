@@ -33,7 +33,9 @@ class Job(Node):
     task: Task
     limits: Limits
     x0: Sequence[Any] | None
-    in_turn: bool = static(False)  # a block's runs go one after another, not in lockstep
+    on_cpu: bool = static(True)
+    aligned: bool = static(True)  # all running runs are at one generation, and so write to one slot of their logs
+    mesh: Any = static(None)  # the devices that share a run's evaluations
 
 
 class Progress(Node):
@@ -59,6 +61,9 @@ class Log(Node):
         """Log this generation, if the run made it."""
         rows = Log(progress.state.counts[:2], progress.monitor.row())
         return jax.tree.map(lambda slots, row: history.write(slots, generation, row, running), self, rows)
+
+
+Runs = tuple[Progress, Log]
 
 
 def noise_key(task: Task, words: Array, repeat: Array | int = 0) -> Array | None:
@@ -114,15 +119,29 @@ def due(progress: Progress, xp: Any = jnp) -> Any:
     return xp.where(xp.asarray(progress.status) == int(Status.RUNNING), level, np.int32(ENDLESS))
 
 
-def has_room(progress: Progress, levels: int) -> bool:
-    """Whether the run's state holds so many levels."""
-    return not isinstance(search := progress.state.search, Climb) or len(search.levels) >= levels
+def levels(progress: Progress) -> int:
+    """How many levels the run's state has room for."""
+    return len(search.levels) if isinstance(search := progress.state.search, Climb) else 1
 
 
 def widen(algorithm: Ladder, job: Job, progress: Progress, levels: int) -> Progress:
     """The run with room for so many levels."""
     search = algorithm.widen(job.task, progress.state.search, levels)
     return progress.replace(state=progress.state.replace(search=search))
+
+
+def blank(algorithm: Any, job: Job, seed_words: Array, count: int) -> Runs:
+    """A run with room for so many levels, made without the objective: for its shapes."""
+    words, variables = draw_initial(algorithm, job, seed_words)
+    progress, log = begin(algorithm, job, words, Population(variables, job.task.unknown(len(variables))))
+    return progress if levels(progress) >= count else widen(algorithm, job, progress, count), log
+
+
+def reconsider(algorithm: Algorithm, job: Job, progress: Progress) -> Progress:
+    """The run's status under limits that may have changed."""
+    state, goes_on = progress.state_in(job), progress.status != int(Status.EXHAUSTED)
+    upcoming = algorithm.upcoming(state.search)
+    return progress.replace(status=progress.monitor.stop(state, job.limits, upcoming, progress.generation, goes_on))
 
 
 def next_generation(generation: Array) -> Array:
@@ -189,7 +208,11 @@ def conclude(algorithm: Algorithm, job: Job, seed_words: Array, progress: Progre
     shown |= zip(["violation", *sorted(progress.monitor.readings)], scalars.T, strict=True)
     several = task.objectives > 1
     return Result(
+        form=task.layout.form,
         arrays=task.layout.decode(state.answer.variables),
+        mean_arrays=task.layout.decode(state.search.centre(task)) if hasattr(state.search, "centre") else None,
+        counts=state.counts,
+        maximize=task.maximize,
         f=task.shown(score.objectives),
         feasible=score.feasible,
         violation=score.total_violation,

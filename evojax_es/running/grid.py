@@ -1,6 +1,7 @@
 """The configurations that algorithms and a grid of their fields stand for."""
 
 import dataclasses
+import difflib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.node import describe
 
 Grid = Mapping[str, Iterable[Any]]
 
@@ -44,15 +46,26 @@ def _axes(grid: Grid) -> list[list[Any]]:
 
 
 def with_fields(algorithm: Any, settings: Mapping[str, Any]) -> Any:
-    """A copy with these fields set. A dotted name reaches into a nested algorithm."""
-    known = [field.name for field in dataclasses.fields(algorithm)] if dataclasses.is_dataclass(algorithm) else []
+    """A copy with these fields set. A dotted name, or one that a wrapper lacks, reaches into the nested algorithm."""
     changes: dict[str, Any] = {}
-    for name, value in sorted(settings.items(), key=lambda setting: setting[0].count(".")):
+    for name, value in sorted(settings.items(), key=lambda setting: setting[0] != "inner"):
         head, _, rest = name.partition(".")
-        if head not in known:
-            raise ValueError(f"{type(algorithm).__name__} has no field {head!r}; it has: {', '.join(known) or 'none'}")
+        if head not in (known := _field_names(changes.get("inner"), algorithm)):
+            raise ValueError(
+                f"{type(algorithm).__name__} has no field {head!r}; it has: {', '.join(known) or 'none'}"
+                + "".join(f". Did you mean {close}?" for close in difflib.get_close_matches(head, known, n=1))
+            )
+        if head not in vars(algorithm):
+            head, rest = "inner", name
         changes[head] = with_fields(changes.get(head, getattr(algorithm, head)), {rest: value}) if rest else value
     return dataclasses.replace(algorithm, **changes)
+
+
+def _field_names(new_inner: Any, algorithm: Any) -> list[str]:
+    if not dataclasses.is_dataclass(algorithm):
+        return []
+    nested = _field_names(None, new_inner or getattr(algorithm, "inner", None))
+    return list(dict.fromkeys([field.name for field in dataclasses.fields(algorithm)] + nested))
 
 
 def _labels(algorithms: Sequence[Any]) -> list[str]:
@@ -61,7 +74,7 @@ def _labels(algorithms: Sequence[Any]) -> list[str]:
     for algorithm in algorithms:
         alike = [vars(other) for other in algorithms if type(other) is type(algorithm)]
         differing = [
-            f"{name}={value!r}"
+            f"{name}={describe(value)}"
             for name, value in vars(algorithm).items()
             if any(np.any(other[name] != value) for other in alike)
         ]

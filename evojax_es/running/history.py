@@ -55,7 +55,7 @@ class History(Node):
     Under `jit`, or for a batch of runs, every array has 256 rows and the last generation fills the end.
     """
 
-    counts: Array
+    counts: Any
     values: dict[str, Array]
     length: Array
 

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,21 +14,14 @@ from jax import Array
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score
 from evojax_es.core.layout import Layout, Variables
-from evojax_es.core.problem import Problem
 from evojax_es.core.state import State
 from evojax_es.core.task import Task, as_evaluation
 from evojax_es.running import engine
-from evojax_es.running.budget import ENDLESS
-from evojax_es.running.engine import Job, Log, Progress
+from evojax_es.running.block import Block
+from evojax_es.running.engine import Job, Log, Progress, Runs
+from evojax_es.running.preparation import precision
 from evojax_es.running.result import Result
 from evojax_es_kernels.platform import compiled
-
-
-@contextlib.contextmanager
-def precision() -> Iterator[None]:
-    """The context of everything but the objective."""
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        yield
 
 
 def _precise(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
@@ -61,38 +53,53 @@ _decode = _precise(Layout.decode)
 _score = _precise(Task.score, "rows")
 
 
-def run_on_host(
-    algorithm: Algorithm, job: Job, problem: Problem, seed_words: Any, seconds: float, executor: Executor | None
-) -> Result:
-    """Run to the end, and return NumPy arrays."""
-    task, repeats = job.task, int(job.limits.repeats)
-    rungs = functools.cache(lambda level: engine.at(algorithm, level))
-    with precision():
-        # Once, and not in each generation.
-        algorithm, job = jax.device_put((algorithm, job))
+class HostBlock(Block):
+    """One run, whose result holds NumPy arrays."""
 
-    def evaluate(arrays: list[Any], live: np.ndarray, key: Array | None) -> Evaluation:
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        return precision()
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[Algorithm, Job]:
+        with precision():
+            return jax.device_put((self.algorithm, self.job))
+
+    def _evaluate(self, arrays: list[Any], live: np.ndarray, key: Array | None) -> Evaluation:
+        task = self.job.task
         if not live.any():
             return as_evaluation(np.full((len(live), task.objectives), math.nan))
         columns = [None if array is None else np.asarray(array)[live] for array in arrays]
-        values = problem.evaluate_on_host(task.layout, columns, key, executor)
+        values = self.setup.problem.evaluate_on_host(task.layout, columns, key, self.setup.executor)
         # Rows that are not live borrow a neighbour's values, which are ignored.
         return values if live.all() else jax.tree.map(lambda array: array[np.cumsum(live) - 1], values)
 
-    def score(variables: Variables, words: Array, repeat: int = 0) -> Score:
+    def _score(self, variables: Variables, words: Array, repeat: int = 0) -> Score:
+        task, rows = self.job.task, len(variables)
         key = _noise_key(task, words, repeat) if task.stochastic else None
-        values = evaluate(_decode(task.layout, variables), np.ones(len(variables), bool), key)
-        return _score(task, values, rows=len(variables))
+        return _score(task, self._evaluate(_decode(task.layout, variables), np.ones(rows, bool), key), rows=rows)
 
-    deadline = time.perf_counter() + seconds
-    words, variables = _draw_initial(algorithm, job, seed_words)
-    progress, log = _begin(algorithm, job, words, Population(variables, score(variables, words)))
-    while (level := int(engine.due(progress, np))) < ENDLESS and time.perf_counter() < deadline:
-        if not engine.has_room(progress, level + 1):
+    def start(self) -> Runs:
+        words, variables = _draw_initial(*self._on_device, self.seed_words)
+        before = time.perf_counter()
+        population = Population(variables, self._score(variables, words))
+        self.seconds_spent = time.perf_counter() - before
+        return _begin(*self._on_device, words, population)
+
+    def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
+        (algorithm, job), (progress, log), before = self._on_device, runs, time.perf_counter()
+        if (level := int(engine.due(progress, np))) >= engine.levels(progress):
             progress = _widen(algorithm, job, progress, levels=level + 1)
-        arrays, live, key, asked = _ask(rungs(level), job, progress)
-        progress, log = _tell(rungs(level), job, progress, log, asked, evaluate(arrays, np.asarray(live), key))
-    for repeat in range(repeats):
-        again = score(_answer_rows(job, progress), progress.state.key, repeat + 1)
-        progress = _average_in(progress, again, np.int32(repeat))
-    return jax.device_get(_conclude(algorithm, job, seed_words, progress, log))
+        rung = engine.at(algorithm, level)
+        arrays, live, key, asked = _ask(rung, job, progress)
+        runs = _tell(rung, job, progress, log, asked, self._evaluate(arrays, np.asarray(live), key))
+        return runs, time.perf_counter() - before
+
+    def finish(self, runs: Runs) -> Result:
+        (algorithm, job), (progress, log) = self._on_device, runs
+        for repeat in range(self.job.limits.repeats):
+            again = self._score(_answer_rows(job, progress), progress.state.key, repeat + 1)
+            progress = _average_in(progress, again, np.int32(repeat))
+        return jax.device_get(_conclude(algorithm, job, self.seed_words, progress, log))
+
+    def so_far(self, runs: Any) -> Result:
+        return jax.device_get(super().so_far(runs))

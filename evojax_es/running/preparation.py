@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import secrets
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -11,38 +12,85 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evojax_es.algorithms import DES, GA, MMES
+from evojax_es.algorithms import CMAES, DES, GA, MMES, NSGA2, PGPE, Restarts, SepCMAES
+from evojax_es.algorithms.growing.ladder import Ladder
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, is_traced, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
-from evojax_es.running import host
+from evojax_es.running import hosts
 from evojax_es.running.budget import Budget
+from evojax_es.running.devices import chosen
 from evojax_es.running.engine import Job
-from evojax_es_kernels import random
+from evojax_es.running.storage.checkpoint import Checkpoint
+from evojax_es_kernels import platform, random
+
+_MOST_FOR_A_FULL_COVARIANCE = 100
+
+
+@contextlib.contextmanager
+def precision() -> Iterator[None]:
+    """For a host objective, the context of everything else: float64, on the CPU."""
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
 
 
 class Setup:
     """A problem as it is now, with the options that all of its runs share."""
 
-    def __init__(self, problem: Problem, x0: Any = None, executor: Executor | None = None, **stopping: Any) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        x0: Any = None,
+        executor: Executor | None = None,
+        devices: Any = None,
+        checkpoint: Any = None,
+        **stopping: Any,
+    ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"problem must be a Problem(objective, space), got {problem!r}")
         if problem.objective is None:
             raise ValueError("this problem has no objective to run: give it one, or use ask and tell")
         if executor is not None and not problem.host:
             raise ValueError("executor is for Problem(..., host=True): JAX evaluates other objectives as a batch")
+        if executor is not None and not hasattr(executor, "map"):
+            raise refusal("executor", executor, "a concurrent.futures executor")
+        if devices is not None and problem.host:
+            raise ValueError("a host objective runs on the CPU, so it takes no devices: use executor")
         known = [field.name for field in dataclasses.fields(Budget)]
         if unknown := stopping.keys() - known:
-            raise TypeError(f"unknown option {min(unknown)!r}: the options are {', '.join(known)}, x0 and executor")
+            options = ", ".join([*known, "x0, devices, checkpoint, progress and executor"])
+            raise TypeError(f"unknown option {min(unknown)!r}: the options are {options}")
         self.problem, self.executor, self.budget = problem, executor, Budget(**stopping)
-        with host.precision() if problem.host else contextlib.nullcontext():
+        self.devices, self.seconds = chosen(devices), self.budget.seconds or math.inf
+        with precision() if problem.host else contextlib.nullcontext():
             self.task, objective = problem.prepare()
             self.x0 = self.task.layout.check_start(x0)
         # Once, and not at each return to the host.
         self.objective = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), objective)
-        self.seconds = self.budget.seconds or math.inf
+        self.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
+
+    @property
+    def device(self) -> Any:
+        """The first device of this host that the runs go on."""
+        local = [device for device in self.devices or () if device.process_index == jax.process_index()]
+        return (
+            jax.local_devices(backend="cpu")[0]
+            if self.problem.host
+            else local[0]
+            if local
+            else platform.current_device()
+        )
+
+    def workers(self) -> list[Any]:
+        """A device for each thread that works on a sweep, on every host."""
+        if not self.problem.host:
+            return platform.workers(self.devices or [self.device])
+        # A host objective is called from one thread, but an executor is better fed by several runs.
+        one_per_host = {device.process_index: device for device in jax.devices("cpu")}.values()
+        return list(one_per_host) * (platform.cores() if self.executor else 1)
 
     def choose(self, algorithm: Algorithm | None) -> Algorithm:
         """The user's algorithm, or the default for the problem."""
@@ -64,25 +112,41 @@ class Setup:
                 raise ValueError("Polish needs gradients, which a host objective does not have")
             if self.objective.derivative is None:
                 self.objective = self.objective.differentiated(self.task)
-        return resolved.for_budget(self.budget.planned(resolved, self.task, self._given_points))
+        return resolved.for_budget(self.planned(resolved))
+
+    def planned(self, algorithm: Algorithm) -> int | None:
+        """The most evaluations that a run can make, if that is known."""
+        return self.budget.planned(algorithm, self.task, self._given_points)
 
     def job(self, algorithm: Algorithm) -> Job:
         """The job of a resolved algorithm."""
-        return Job(self.task, self.budget.limits(algorithm, self.task, self._given_points), self.x0)
+        limits, aligned = (
+            self.budget.limits(algorithm, self.task, self._given_points),
+            not isinstance(algorithm.searcher, Ladder),
+        )
+        return Job(self.task, limits, self.x0, platform.wants_cpu_shapes(self.device), aligned)
 
 
 def default_algorithm(task: Task) -> Algorithm:
-    """GA for bits alone, DES where there is no box to explore and no noise to fool its elitism, and else MMES."""
-    if task.layout.kinds == ("bits",) and task.objectives == 1:
+    """What the measurements on the page about choosing favour."""
+    layout = task.layout
+    if task.objectives > 1:
+        return MMES() if NSGA2().misfit(task) else NSGA2()
+    if layout.kinds == ("bits",):
         return GA(elites=0) if task.stochastic else GA()
-    local = not DES().misfit(task) and not task.stochastic and not np.logical_and(*task.layout.finite).any()
-    return DES() if local else MMES()
+    if CMAES().misfit(task):
+        return MMES()
+    if layout.count() <= _MOST_FOR_A_FULL_COVARIANCE:
+        return Restarts(CMAES())
+    if layout.kinds == ("real",) and not np.logical_and(*layout.finite).any():
+        return PGPE() if task.stochastic else DES()
+    return Restarts(SepCMAES())
 
 
 def seed_words(seed: Any) -> Any:
     """The two words of an integer seed, of a key, or for `None` of a fresh seed."""
     if seed is None:
-        return wide.of(secrets.randbits(31))
+        return wide.of(hosts.from_the_first(lambda: secrets.randbits(31)))
     dtype, shape = getattr(seed, "dtype", int), getattr(seed, "shape", ())
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and shape == (2,)):
         return random.words_of(seed)

@@ -1,17 +1,24 @@
 """What a run returns."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
+import jax
 import numpy as np
 from jax import Array
 
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import is_traced
-from evojax_es.core.node import Node
-from evojax_es.core.state import State
+from evojax_es.core.layout import Form, Layout
+from evojax_es.core.node import Node, static
+from evojax_es.core.problem import Problem
+from evojax_es.core.state import NO_MEAN, State
 from evojax_es.running.history import History
 from evojax_es.running.status import Status
+from evojax_es.running.storage import archive
+
+_COUNTS = "evaluations", "generations", "failures"
 
 
 class Result(Node):
@@ -21,39 +28,45 @@ class Result(Node):
     """
 
     arrays: list[Any]  # of `x`
+    mean_arrays: list[Any] | None
     f: Array
     feasible: Array
     violation: Array
     on_front: Array | None
-    status_code: Array
-    seed_words: Array
-    algorithm: Algorithm  # with its defaults filled in
-    state: State
+    status_code: Any
+    seed_words: Any
+    counts: Any
+    algorithm: Any  # with its defaults filled in; from a file, a dict
+    state: Any  # from a file, its arrays by path
     history: History
+    form: Form = static()
+    maximize: tuple[bool, ...] = static()
 
     @property
     def x(self) -> Any:
         """The best point, in the space's structure. With nothing feasible, the least violating one."""
-        return self.state.task.layout.assemble(self.arrays)
+        return self.form.assemble(self.arrays)
 
     @property
     def mean(self) -> Any:
-        """The final mean of an algorithm that moves one distribution."""
-        return self.state.mean
+        """The final mean of an algorithm that moves one distribution. It was not evaluated."""
+        if self.mean_arrays is None:
+            raise AttributeError(NO_MEAN)
+        return self.form.assemble(self.mean_arrays)
 
     @property
     def evaluations(self) -> Any:
-        return self.state.evaluations
+        return wide.read(self.counts)[..., 0][()]
 
     @property
     def generations(self) -> Any:
         """The generations after the initial population."""
-        return self.state.generations
+        return wide.read(self.counts)[..., 1][()]
 
     @property
     def failures(self) -> Any:
         """The evaluations that gave NaN or an infinitely bad value."""
-        return self.state.failures
+        return wide.read(self.counts)[..., 2][()]
 
     @property
     def seed(self) -> Any:
@@ -79,7 +92,55 @@ class Result(Node):
         members = np.flatnonzero(np.asarray(self.on_front))
         f, first = np.unique(np.asarray(self.f)[members], axis=0, return_index=True)
         arrays = [None if array is None else np.asarray(array)[members[first]] for array in self.arrays]
-        return self.state.task.layout.assemble(arrays), f
+        return self.form.assemble(arrays), f
+
+    def save(self, path: archive.FilePath) -> None:
+        """Write the whole result to a file, which `load` opens."""
+        if is_traced(self.status_code):
+            raise ValueError("save needs the host, so it does not work under jit or vmap")
+        block = {"places": np.zeros((1, 2), int), "result": map_arrays(lambda a: np.asarray(a)[None], self).plain()}
+        archive.write(path, {"sweep": None, "blocks": [block]})
+
+    def plain(self) -> dict[str, Any]:
+        """The result as files hold it: by its public names, so that it opens whatever becomes of the classes."""
+        history, entries = self.history, wide.read(self.history.counts)
+        return {
+            **{name: getattr(self, name) for name in ("x", "f", "feasible", "violation", "on_front", "seed", *_COUNTS)},
+            "mean": None if self.mean_arrays is None else self.mean,
+            "maximize": self.maximize,
+            "status": self.status_code,
+            "history": {**history.values, "evaluations": entries[..., 0], "generations": entries[..., 1]},
+            "history_length": history.length,
+            "algorithm": _fields_of(self.algorithm),
+            "state": self.state,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any], like: Any = None) -> Self:
+        """The inverse of `plain`, with `like` as in `load`."""
+        x, mean, state, algorithm = (plain[name] for name in ("x", "mean", "state", "algorithm"))
+        if isinstance(like, Result):
+            algorithm = jax.tree.map_with_path(lambda path, _: _at(plain["algorithm"], path), like.algorithm)
+        if isinstance(like, Result | State):
+            state = archive.fill(like.state if isinstance(like, Result) else like, state)
+        if like is not None:
+            template = like.x if isinstance(like, Result) else _candidate_of(like)
+            x, mean = (None if point is None else archive.fill(template, point) for point in (x, mean))
+        leaves, structure = jax.tree.flatten(x)
+        history = dict(plain["history"])
+        entries = wide.of_array(np.stack([history.pop(name) for name in _COUNTS[:2]], axis=-1))
+        return cls(
+            arrays=_arrays(leaves),
+            mean_arrays=None if mean is None else _arrays(jax.tree.leaves(mean)),
+            **{name: plain[name] for name in ("f", "feasible", "violation", "on_front", "maximize")},
+            status_code=plain["status"],
+            seed_words=wide.of_array(plain["seed"]),
+            counts=wide.of_array(np.stack([plain[name] for name in _COUNTS], axis=-1)),
+            algorithm=algorithm,
+            state=state,
+            history=History(entries, history, plain["history_length"]),
+            form=Form(structure, tuple(None if isinstance(leaf, np.ndarray) else leaf for leaf in leaves)),
+        )
 
     @property
     def _is_plain(self) -> bool:
@@ -97,3 +158,32 @@ class Result(Node):
         else:
             answer = f"on_front={np.count_nonzero(self.on_front)} of {len(self.f)}"
         return f"Result({answer}, evaluations={self.evaluations}, status={self.status!s})"
+
+
+def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`jax.tree.map` over the arrays alone. A result from a file also has names and numbers among its leaves."""
+    return jax.tree.map(lambda leaf: function(leaf) if hasattr(leaf, "dtype") else leaf, tree)
+
+
+def _arrays(leaves: list[Any]) -> list[Any]:
+    return [leaf if isinstance(leaf, np.ndarray) else None for leaf in leaves]
+
+
+def _fields_of(algorithm: Any) -> Any:
+    if not isinstance(algorithm, Algorithm):
+        return algorithm
+    return {"name": type(algorithm).__name__} | {name: _fields_of(value) for name, value in vars(algorithm).items()}
+
+
+def _at(fields: Any, path: tuple[Any, ...]) -> Any:
+    """The leaf at this path of an algorithm, among its stored fields."""
+    if len(path) > 1 and "name" not in fields[path[0].name]:
+        return archive.by_path(fields[path[0].name])[jax.tree_util.keystr(path[1:])]
+    return _at(fields[path[0].name], path[1:]) if path else fields
+
+
+def _candidate_of(like: Any) -> Any:
+    if not isinstance(like, State | Problem):
+        return like
+    form = (like.task.layout if isinstance(like, State) else Layout.of(like.space)).form
+    return form.assemble([0 if leaf is None else None for leaf in form.objects])

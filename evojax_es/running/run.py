@@ -9,10 +9,15 @@ import numpy as np
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import is_traced
 from evojax_es.core.problem import Problem
-from evojax_es.running.host import run_on_host
-from evojax_es.running.lockstep import run_block
+from evojax_es.running import lockstep
+from evojax_es.running.devices import mesh_of
+from evojax_es.running.foreman import Foreman
+from evojax_es.running.plan import Plan
 from evojax_es.running.preparation import Setup, seed_words
+from evojax_es.running.progress import Bar
 from evojax_es.running.result import Result
+from evojax_es.running.storage import identity
+from evojax_es.running.storage.archive import FilePath
 from evojax_es_kernels.platform import is_tracing
 
 
@@ -27,6 +32,9 @@ def run(
     patience: int | None = None,
     seconds: float | None = None,
     x0: Any = None,
+    devices: Any = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
     executor: Executor | None = None,
 ) -> Result:
     """Optimize a problem, until the first stopping rule holds. It works under `jit` and `vmap`.
@@ -36,7 +44,7 @@ def run(
 
     Args:
         problem: What to optimize.
-        algorithm: By default GA for bits alone, DES for reals without a range, and MMES for everything else.
+        algorithm: By default one that suits the problem, such as Restarts(CMAES()) for up to 100 numbers.
         seed: An integer, a key, or `None` for a fresh seed, which the result records.
         generations: The most generations after the initial population.
         evaluations: The most evaluations. A generation that would exceed it is not started.
@@ -44,15 +52,36 @@ def run(
         patience: Stop after this many generations without improvement.
         seconds: Stop after this much time, not counting compilation. Not under `jit` or `vmap`.
         x0: A point or a batch, in the space's structure, to evaluate first.
+        devices: A count, `"all"` or a list of devices, which share each generation's evaluations.
+        checkpoint: A file that keeps the work done. The same call goes on from it, also with a larger budget.
+        progress: Whether to show a bar. By default, at a terminal or in a notebook once the run is long.
         executor: Evaluates a host objective's candidates side by side.
     """
+    if is_tracing():
+        needs_the_host = {
+            "seconds": seconds,
+            "devices": devices,
+            "checkpoint": checkpoint,
+            "progress": progress or None,
+        }
+        needs_the_host["host=True"] = getattr(problem, "host", None) or None
+        if names := [name for name, value in needs_the_host.items() if value is not None]:
+            raise ValueError(f"{names[0]} needs the host, so it does not work under jit or vmap")
     stopping = {"generations": generations, "evaluations": evaluations, "target": target, "patience": patience}
-    setup = Setup(problem, x0, executor, seconds=seconds, **stopping)
-    if is_tracing() and (problem.host or seconds is not None):
-        raise ValueError("host=True and seconds need the host, so they do not work under jit or vmap")
-    algorithm = setup.resolve(setup.choose(algorithm))
-    job = setup.job(algorithm)
-    algorithm = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), algorithm)
-    if setup.objective is None:
-        return run_on_host(algorithm, job, problem, seed_words(seed), setup.seconds, executor)
-    return run_block(algorithm, job, setup.objective, seed_words(seed), setup.seconds)
+    setup = Setup(
+        problem, x0=x0, executor=executor, devices=devices, checkpoint=checkpoint, seconds=seconds, **stopping
+    )
+    chosen = setup.choose(algorithm)
+    resolved = setup.resolve(chosen)
+    if is_tracing():
+        assert setup.objective is not None
+        resolved = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), resolved)
+        return lockstep.to_the_end(resolved, setup.job(resolved), setup.objective, seed_words(seed))
+
+    if seed is None and setup.checkpoint and setup.checkpoint.content:
+        seed = setup.checkpoint.content["blocks"][0]["result"]["seed"][0]
+    seeds = np.asarray(seed_words(seed))[None]
+    plan = Plan(setup, [resolved], seeds, mesh_of(setup.devices) if setup.devices and setup.devices[1:] else None)
+    header = {"sweep": None, "identity": setup.checkpoint and identity.of(setup, [chosen], seeds)}
+    foreman = Foreman(plan, [setup.device], Bar(progress), header, shares_out=False)
+    return foreman.see_through(lambda blocks: blocks[0].result or blocks[0].so_far(blocks[0].runs))

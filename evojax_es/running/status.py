@@ -4,7 +4,10 @@ import enum
 
 
 class Status(enum.IntEnum):
-    """The rule that stopped a run, or, from `FAILED` on, what went wrong with it or made more budget pointless."""
+    """The rule that stopped a run, or, from `FAILED` on, what went wrong with it or made more budget pointless.
+
+    Saved files hold these numbers, so they never change.
+    """
 
     RUNNING = 0
     GENERATIONS = 1
@@ -17,6 +20,7 @@ class Status(enum.IntEnum):
     FLAT = 8
     DIVERGED = 9
     CONVERGED = 10
+    INTERRUPTED = 11
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -39,4 +43,5 @@ _MESSAGES = {
     Status.FLAT: "The objective was flat, the same value at every point tried: check that it depends on x.",
     Status.DIVERGED: "The search diverged, to a variable beyond 1e15 or an infinitely good value: add bounds.",
     Status.CONVERGED: "The search converged: nothing improved in its second half. To do better, try other seeds.",
+    Status.INTERRUPTED: "The run was interrupted. With a checkpoint, the same call goes on from here.",
 }

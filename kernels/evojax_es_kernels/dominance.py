@@ -6,7 +6,7 @@ that may dominate, so that they all get one rank.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from jax.custom_batching import sequential_vmap
 
 from evojax_es_kernels import ordering
 from evojax_es_kernels.ordering import Keys
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import choose, materialize
 
 _CPU_TILE = 32
 _CPU_SPANS = (512, 4096)
-_ACCELERATOR_TILE = 512
+_ACCELERATOR_TILE = 256
+_ACCELERATOR_GROUP = 128
 
 
 def rank(objectives: Sequence[Keys]) -> Array:
@@ -34,7 +35,7 @@ def rank(objectives: Sequence[Keys]) -> Array:
         # The order settles the first objective. Stable positions stand for the others, in fewer bits and without ties.
         columns = jax.vmap(ordering.positions)([jnp.stack(parts) for parts in zip(*in_order[1:], strict=True)])
         on_cpu = rank_by_search if len(objectives) == 2 else rank_by_narrow_tiles
-        ranks = lax.platform_dependent(columns, is_source, cpu=on_cpu, default=rank_by_wide_tiles)
+        ranks = choose(columns, is_source, cpu=on_cpu, accelerator=rank_by_wide_tiles)
     return ordering.put_back(ranks, permutation)
 
 
@@ -72,95 +73,108 @@ def rank_by_search(columns: Array, is_source: Array) -> Array:
     return lax.fori_loop(0, size, place, (empty, jnp.zeros(size, jnp.int32), jnp.int32(1)))[1]
 
 
-def rank_by_narrow_tiles(columns: Array, is_source: Array) -> Array:
-    """On a CPU: small tiles against spans that stay in the cache, skipping the spans already ranked."""
-    size = len(is_source)
-    spans = -(-size // min(max(size // 8, _CPU_SPANS[0]), _CPU_SPANS[1]))
-    span = -(-size // (spans * _CPU_TILE)) * _CPU_TILE
-    return _rank_by_tiles(columns, is_source, _CPU_TILE, span, _settle_in_turn, _raise_unrolled)
-
-
-def rank_by_wide_tiles(columns: Array, is_source: Array) -> Array:
-    """On an accelerator: large tiles against all points, in loops of known length and none over points."""
-    size = len(is_source)
-    tile = min(size, _ACCELERATOR_TILE)
-    return _rank_by_tiles(columns, is_source, tile, -(-size // tile) * tile, _settle_by_squaring, _raise_at_once)
-
-
-def _rank_by_tiles(
-    columns: Array,
-    is_source: Array,
-    tile: int,
-    span: int,
-    settle: Callable[[Array, Array], Array],
-    lift: Callable[[Array, Array, Array, Array], Array],
-) -> Array:
-    """Tile by tile: `settle` the ranks within it, then `lift` the lower bounds of all later points."""
-    count, size = columns.shape
-    spans = -(-size // span)
-    padded = spans * span
-    dtype = jnp.int16 if padded < 2**15 else jnp.int32
-    targets = jnp.pad(columns.astype(dtype), ((0, 0), (0, padded - size)))
-    sources = jnp.where(jnp.pad(is_source, (0, padded - size))[None], targets, padded)
-    by_span = targets.reshape(count, spans, span).swapaxes(0, 1)
-    by_tile = [points.reshape(count, -1, tile).swapaxes(0, 1) for points in (sources, targets)]
-
-    def rank_tile(bounds: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        start, own_sources, own_targets = inputs
-        index = lax.iota("int32", tile)
-        dominates = _below(own_sources[:, :, None], own_targets[:, None, :]) & (index[:, None] < index[None, :])
-        ranks = settle(dominates, lax.dynamic_slice(bounds.reshape(-1), [start], [tile], allow_negative_indices=False))
-        own_sources, next_ranks = materialize((own_sources, ranks + 1))
-
-        def lift_span(index: Array, bounds: Array) -> Array:
-            return _with(bounds, index, lift(own_sources, next_ranks, _at(by_span, index), _at(bounds, index)))
-
-        if spans == 1:
-            return lift(own_sources, next_ranks, targets, bounds[0])[None], ranks
-        return lax.fori_loop(lax.div(start + tile, jnp.int32(span)), jnp.int32(spans), lift_span, bounds), ranks
-
-    starts = lax.iota("int32", padded // tile) * tile
-    _, ranks = lax.scan(rank_tile, jnp.zeros((spans, span), dtype), (starts, *by_tile))
-    return ranks.reshape(-1)[:size].astype(jnp.int32)
+def _tiled(columns: Array, is_source: Array, padded: int) -> tuple[Array, Array]:
+    """The points as sources and as targets, filled up with points that dominate nothing."""
+    extra = padded - len(is_source)
+    targets = jnp.pad(columns.astype(jnp.int16 if padded < 2**15 else jnp.int32), ((0, 0), (0, extra)))
+    return jnp.where(jnp.pad(is_source, (0, extra))[None], targets, padded), targets
 
 
 def _below(sources: Array, targets: Array) -> Array:
     return functools.reduce(jnp.logical_and, [source < target for source, target in zip(sources, targets, strict=True)])
 
 
-def _settle_in_turn(dominates: Array, bounds: Array) -> Array:
+def _dominance_within(sources: Array, targets: Array) -> Array:
+    index = lax.iota("int32", sources.shape[1])
+    return _below(sources[:, :, None], targets[:, None, :]) & (index[:, None] < index[None, :])
+
+
+def rank_by_narrow_tiles(columns: Array, is_source: Array) -> Array:
+    """On a CPU, tile by tile: settle the ranks within it, then lift the lower bounds of all later points.
+
+    Those come in spans that stay in the cache, and the spans already ranked are skipped.
+    """
+    (count, size), tile = columns.shape, _CPU_TILE
+    spans = -(-size // min(max(size // 8, _CPU_SPANS[0]), _CPU_SPANS[1]))
+    span = -(-size // (spans * tile)) * tile
+    spans = -(-size // span)
+    sources, targets = _tiled(columns, is_source, spans * span)
+    by_span = targets.reshape(count, spans, span).swapaxes(0, 1)
+    by_tile = [points.reshape(count, -1, tile).swapaxes(0, 1) for points in (sources, targets)]
+
+    def rank_tile(bounds: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        start, own_sources, own_targets = inputs
+        own_bounds = lax.dynamic_slice(bounds.reshape(-1), [start], [tile], allow_negative_indices=False)
+        ranks = _settle(_dominance_within(own_sources, own_targets), own_bounds)
+        own_sources, next_ranks = materialize((own_sources, ranks + 1))
+
+        def lift_span(index: Array, bounds: Array) -> Array:
+            return _with(bounds, index, _lift(own_sources, next_ranks, _at(by_span, index), _at(bounds, index)))
+
+        if spans == 1:
+            return _lift(own_sources, next_ranks, targets, bounds[0])[None], ranks
+        return lax.fori_loop(lax.div(start + tile, jnp.int32(span)), jnp.int32(spans), lift_span, bounds), ranks
+
+    starts = lax.iota("int32", spans * span // tile) * tile
+    _, ranks = lax.scan(rank_tile, jnp.zeros((spans, span), targets.dtype), (starts, *by_tile))
+    return ranks.reshape(-1)[:size].astype(jnp.int32)
+
+
+def _settle(dominates: Array, bounds: Array) -> Array:
     def pass_on(index: Array, ranks: Array) -> Array:
         return jnp.maximum(ranks, jnp.where(_at(dominates, index), _at(ranks, index) + 1, 0))
 
     return lax.fori_loop(0, len(bounds) - 1, pass_on, bounds)
 
 
-def _settle_by_squaring(dominates: Array, bounds: Array) -> Array:
-    """The longest chain between each two points, by squaring in the (max, +) algebra."""
-    tile = len(bounds)
-    no_chain = -(2**29)
-    chains = jnp.where(jnp.eye(tile, dtype=bool), 0, jnp.where(dominates, 1, no_chain)).astype(jnp.int32)
+@jax.jit
+def _lift_by_one(source: Array, next_rank: Array, targets: Array, bounds: Array) -> Array:
+    return jnp.maximum(bounds, jnp.where(_below(source, targets), next_rank, 0))
+
+
+def _lift(sources: Array, next_ranks: Array, targets: Array, bounds: Array) -> Array:
+    # On a CPU, XLA may hand a reduction to a library that first writes out every pair: a hundred times slower.
+    for index in range(len(next_ranks)):
+        source, next_rank = lax.index_in_dim(sources, index, 1, False), lax.index_in_dim(next_ranks, index, 0, False)
+        bounds = _lift_by_one(source, next_rank, targets, bounds)
+    return bounds
+
+
+def rank_by_wide_tiles(columns: Array, is_source: Array) -> Array:
+    """On an accelerator, in loops of known length and none over points.
+
+    The longest chains within tiles need no ranks, so a whole group of tiles finds them at once. What is left for each
+    tile in turn is two reductions: its bounds from all earlier points, and its ranks from those along its chains.
+    """
+    count, size = columns.shape
+    tile = min(size, _ACCELERATOR_TILE)
+    groups = -(-size // (tile * _ACCELERATOR_GROUP))
+    group = -(-size // (tile * groups))
+    sources, targets = _tiled(columns, is_source, groups * group * tile)
+    by_tile = [jnp.moveaxis(points.reshape(count, groups, group, tile), 0, 2) for points in (sources, targets)]
+
+    def rank_tile(next_ranks: Array, inputs: tuple[Array, ...]) -> tuple[Array, None]:
+        start, own_targets, chains = inputs
+        # A point not yet ranked still has 0 here, and lifts nothing.
+        bounds = jnp.max(jnp.where(_below(sources[:, None, :], own_targets[:, :, None]), next_ranks[None], 0), axis=1)
+        ranks = jnp.max(jnp.where(chains >= 0, bounds[:, None] + chains.astype(jnp.int32), 0), axis=0)
+        return lax.dynamic_update_slice(next_ranks, ranks + 1, [start], allow_negative_indices=False), None
+
+    def rank_group(next_ranks: Array, inputs: tuple[Array, ...]) -> tuple[Array, None]:
+        starts, own_sources, own_targets = inputs
+        chains = jax.vmap(lambda *points: _longest_chains(_dominance_within(*points)))(own_sources, own_targets)
+        return lax.scan(rank_tile, next_ranks, (starts, own_targets, chains))
+
+    starts = (lax.iota("int32", groups * group) * tile).reshape(groups, group)
+    return lax.scan(rank_group, jnp.zeros(targets.shape[1], jnp.int32), (starts, *by_tile))[0][:size] - 1
+
+
+def _longest_chains(dominates: Array) -> Array:
+    """Between each two points, negative if there is none: by squaring in the (max, +) algebra."""
+    tile = len(dominates)
+    chains = jnp.where(jnp.eye(tile, dtype=bool), 0, jnp.where(dominates, 1, -(2**13))).astype(jnp.int16)
 
     def square(_: Array, chains: Array) -> Array:
         return jnp.max(chains[:, :, None] + chains[None, :, :], axis=1)
 
-    chains = lax.fori_loop(0, (tile - 1).bit_length(), square, chains)
-    return jnp.max(bounds.astype(jnp.int32)[:, None] + chains, axis=0).astype(bounds.dtype)
-
-
-@jax.jit
-def _raise_by_one(source: Array, next_rank: Array, targets: Array, bounds: Array) -> Array:
-    return jnp.maximum(bounds, jnp.where(_below(source, targets), next_rank, 0))
-
-
-def _raise_unrolled(sources: Array, next_ranks: Array, targets: Array, bounds: Array) -> Array:
-    # On a CPU, XLA may hand a reduction to a library that first writes out every pair: a hundred times slower.
-    for index in range(len(next_ranks)):
-        source, next_rank = lax.index_in_dim(sources, index, 1, False), lax.index_in_dim(next_ranks, index, 0, False)
-        bounds = _raise_by_one(source, next_rank, targets, bounds)
-    return bounds
-
-
-def _raise_at_once(sources: Array, next_ranks: Array, targets: Array, bounds: Array) -> Array:
-    dominates = _below(sources[:, :, None], targets[:, None, :])
-    return jnp.maximum(bounds, jnp.max(jnp.where(dominates, next_ranks[:, None], 0), axis=0))
+    return lax.fori_loop(0, (tile - 1).bit_length(), square, chains)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import choose, materialize
 
 LANES = 16  # 32-bit values in the widest vector register
 _MOST_WORDS_UNROLLED = 8
@@ -35,8 +35,11 @@ def over_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     shape = arrays[0].shape
     if len(shape) < 2 or shape[-1] % LANES < 3 or not LANES < shape[-1] < 8 * LANES:
         return function(*arrays)
-    flat = [array.reshape(-1) for array in materialize(arrays)]
-    return materialize(function(*flat)).reshape(shape)
+
+    def in_one_loop(*arrays: Array) -> Array:
+        return materialize(function(*(array.reshape(-1) for array in materialize(arrays)))).reshape(shape)
+
+    return choose(*arrays, cpu=in_one_loop, accelerator=function)
 
 
 def sum_of_words(values: Array) -> Array:

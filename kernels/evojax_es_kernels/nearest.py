@@ -14,11 +14,11 @@ from jax import Array, lax
 
 from evojax_es_kernels import bits
 from evojax_es_kernels.ordering import take
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import choose, materialize
 
 CPU_TILE = 2**20  # scores
 ACCELERATOR_TILE = 2**25
-_RECHECKED_AT_ONCE = 8
+_CPU_RECHECKS = 8
 _FOLD = 16
 
 
@@ -52,11 +52,17 @@ def over_tiles(step: Callable[..., tuple[Any, Any]], carry: Any, arrays: Any, co
 
     if rows * cost_per_row <= CPU_TILE:
         return step(carry, arrays, jnp.ones(rows, bool))
-    return lax.platform_dependent(carry, arrays, cpu=partial(scan, CPU_TILE), default=partial(scan, ACCELERATOR_TILE))
+    return choose(carry, arrays, cpu=partial(scan, CPU_TILE), accelerator=partial(scan, ACCELERATOR_TILE))
 
 
 def _fold(combine: Callable[[Array, Array], Array], term: Callable[[int, int], Array], rows: int) -> Array:
-    """Reduce `term(start, stop)` over all rows, slab by slab: XLA vectorizes that, and not a reduction."""
+    """The least, or for `lax.max` the greatest, of `term(start, stop)` over all rows."""
+    reduce = jnp.max if combine is lax.max else jnp.min
+    return choose(cpu=lambda: _fold_by_slabs(combine, term, rows), accelerator=lambda: reduce(term(0, rows), axis=0))
+
+
+def _fold_by_slabs(combine: Callable[[Array, Array], Array], term: Callable[[int, int], Array], rows: int) -> Array:
+    """On a CPU, XLA vectorizes this and not a reduction."""
     slab = -(-rows // _FOLD)
     # The last slab may overlap the one before, which a minimum or a maximum does not mind.
     starts = [min(start, rows - slab) for start in range(0, rows, slab)]
@@ -66,7 +72,7 @@ def _fold(combine: Callable[[Array, Array], Array], term: Callable[[int, int], A
     if slab == 1:
         return total[0]
     total = materialize(total)
-    return _fold(combine, lambda start, stop: total[start:stop], slab)
+    return _fold_by_slabs(combine, lambda start, stop: total[start:stop], slab)
 
 
 def _lesser(one: Array, other: Array) -> Array:
@@ -108,15 +114,18 @@ def nearest(
         return None, (first, (first != last) & exact)
 
     _, (found, doubtful) = over_tiles(search, None, (samples, barred), count + dimension)
-    return jnp.minimum(
-        found if doubtful is None else _recheck(units, samples, length, barred, found, doubtful), count - 1
-    )
+    if doubtful is not None:
+        recheck = partial(_recheck, units, samples, length, barred, found, doubtful)
+        found = choose(
+            cpu=lambda: recheck(_CPU_RECHECKS), accelerator=lambda: recheck(max(ACCELERATOR_TILE // count // 8, 1))
+        )
+    return jnp.minimum(found, count - 1)
 
 
 def _recheck(
-    units: Array, samples: Array, length: int | None, barred: Array | None, found: Array, doubtful: Array
+    units: Array, samples: Array, length: int | None, barred: Array | None, found: Array, doubtful: Array, at_once: int
 ) -> Array:
-    size, at_once = len(samples), min(_RECHECKED_AT_ONCE, len(samples))
+    size, at_once = len(samples), min(at_once, len(samples))
     ends = jnp.cumsum(doubtful, dtype=jnp.int32)
     queue = jnp.zeros(size, jnp.int32).at[jnp.where(doubtful, ends - 1, size)].set(lax.iota("int32", size), mode="drop")
 
@@ -146,7 +155,7 @@ def totals(samples: Array, owners: Array, count: int, centre: Array, length: int
 
 def sums(rows: Array, owners: Array, count: int) -> Array:
     """The sum of each owner's rows. An owner of `count` is nobody."""
-    return lax.platform_dependent(rows, owners, cpu=partial(by_scatter, count), default=partial(by_product, count))
+    return choose(rows, owners, cpu=partial(by_scatter, count), accelerator=partial(by_product, count))
 
 
 def by_scatter(count: int, rows: Array, owners: Array) -> Array:

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import choose, materialize
 
 Keys = Sequence[Array]
 
@@ -81,7 +82,7 @@ def order(keys: Keys) -> Array:
         return _invert(positions_by_counting(keys))
     if size > _MOST_BY_DIGITS:
         return order_by_comparing(keys)
-    return lax.platform_dependent(keys, cpu=order_by_digits, default=order_by_comparing)
+    return choose(keys, cpu=order_by_digits, accelerator=order_by_comparing)
 
 
 def least(keys: Keys, count: int) -> Array:
@@ -151,8 +152,17 @@ def doubled_mean_positions(keys: Keys) -> Array:
 
 def _tally(keys: Keys, add_one: Callable[[Array, Keys, Keys, Array], Array]) -> Array:
     """For each element, a sum over all rivals."""
-    size = len(keys[0])
     keys = materialize([key.astype(jnp.uint32) for key in keys])
+    return choose(keys, cpu=partial(_tally_in_groups, add_one), accelerator=partial(_tally_at_once, add_one))
+
+
+def _tally_at_once(add_one: Callable[[Array, Keys, Keys, Array], Array], keys: Keys) -> Array:
+    rivals = lax.iota("int32", len(keys[0]))
+    return jax.vmap(partial(add_one, jnp.zeros_like(rivals), keys))(keys, rivals).sum(axis=0, dtype=jnp.int32)
+
+
+def _tally_in_groups(add_one: Callable[[Array, Keys, Keys, Array], Array], keys: Keys) -> Array:
+    size = len(keys[0])
     trips = -(-size // _UNROLLED)
     width = -(-size // trips)
     rivals = [jnp.pad(key, (0, trips * width - size), constant_values=LAST).reshape(trips, width) for key in keys]

@@ -1,8 +1,10 @@
 """What depends on the hardware: compiler options, and how much work suits a device."""
 
+import contextlib
 import functools
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 import jax
@@ -25,6 +27,8 @@ _WANTED_OPTIONS = {
 _CPU_BLOCK_VALUES = 2**17
 _CPU_BLOCK_JOBS = 128
 _ACCELERATOR_BLOCK_VALUES = 2**26
+
+_forcing_accelerator_shapes = False
 
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
@@ -86,17 +90,53 @@ def _through_a_call(arrays: R) -> R:
     return jax.tree.map(lambda array: set_xla_metadata(call(array), inlineable="false"), arrays)
 
 
-def on_cpu() -> bool:
-    """Whether programs run on a CPU."""
-    device = jax.config.jax_default_device or jax.default_backend()
-    return getattr(device, "platform", device) == "cpu"
+def choose(*arguments: Any, cpu: Callable[..., R], accelerator: Callable[..., R]) -> R:
+    """Call the formulation that suits the platform for which the program is compiled."""
+    if _forcing_accelerator_shapes:
+        return accelerator(*arguments)
+    return lax.platform_dependent(*arguments, cpu=cpu, default=accelerator)
 
 
-def workers() -> int:
-    """How many programs to run side by side. One small program keeps only one CPU core busy."""
-    if not on_cpu():
-        return 1
+@contextlib.contextmanager
+def accelerator_shapes() -> Iterator[None]:
+    """Use the accelerators' formulations on any platform, to test them on a CPU. It clears JAX's caches."""
+    global _forcing_accelerator_shapes
+    before, _forcing_accelerator_shapes = _forcing_accelerator_shapes, True
+    jax.clear_caches()
+    try:
+        yield
+    finally:
+        _forcing_accelerator_shapes = before
+        jax.clear_caches()
+
+
+def wants_cpu_shapes(device: Any) -> bool:
+    """For a choice that is made before tracing."""
+    return device.platform == "cpu" and not _forcing_accelerator_shapes
+
+
+def current_device() -> Any:
+    """Where a program of this thread runs."""
+    default = jax.config.jax_default_device
+    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
+@functools.cache
+def memory(device: Any) -> float:
+    """The device's memory in bytes."""
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+
+
+def cores() -> int:
+    """How many this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers(devices: Sequence[Any]) -> list[Any]:
+    """A device for each program to run side by side. One small program keeps only one CPU core busy."""
+    return list(devices) * (cores() if len(devices) == 1 and devices[0].platform == "cpu" else 1)
 
 
 def with_current_settings(function: Callable[P, R]) -> Callable[P, R]:
@@ -111,14 +151,14 @@ def with_current_settings(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def block_size(jobs: int, values_each: int) -> int:
+def block_size(jobs: int, values_each: int, workers: int, device: Any) -> int:
     """How many independent jobs to batch: what a CPU core's cache holds, or enough to fill an accelerator.
 
     The blocks come out equal, and as many for each worker, so that the last is hardly padded.
     """
-    if on_cpu():
+    if device.platform == "cpu":
         capacity = max(1, min(_CPU_BLOCK_VALUES // values_each, _CPU_BLOCK_JOBS))
     else:
         capacity = max(1, _ACCELERATOR_BLOCK_VALUES // values_each)
-    rounds = -(-jobs // (capacity * workers()))
-    return -(-jobs // (rounds * workers()))
+    rounds = -(-jobs // (capacity * workers))
+    return -(-jobs // (rounds * workers))

@@ -43,18 +43,30 @@ class ShrinkingSearch(es.Algorithm):
         return jax.tree.map(lambda a, b: jnp.where(keep, a, b), old, new), step * jnp.where(keep, self.decay, 1)
 
 
-ALGORITHMS = {name: kind() for name, kind in catalogue().items()} | {"ShrinkingSearch": ShrinkingSearch()}
+ALGORITHMS = {name: kind() for name, kind in catalogue().items()} | {
+    "ShrinkingSearch": ShrinkingSearch(),
+    # Two levels each, since every level compiles.
+    "GPS": es.GPS(first_population=50, max_population=100),
+    "ParameterlessGA": es.ParameterlessGA(first_population=50, max_population=100),
+    "Restarts": es.Restarts(max_population=14),
+}
 # Accuracy binds only those that can be expected to reach it.
-PRECISE = ["DES", "MMES", "OnePlusOneES"]
-SIZE_FIELDS = ("offspring", "parents", "population")
+PRECISE = ["CMAES", "DES", "MMES", "OnePlusOneES", "SNES", "SepCMAES"]
+GROWING = ["GPS", "ParameterlessGA", "Restarts"]
+SIZE_FIELDS = ("offspring", "parents", "population", "first_population", "max_population")
 
 
 def over(names):
-    return pytest.mark.parametrize("algorithm", [ALGORITHMS[name] for name in names], ids=list(names))
+    # One process takes all tests of an algorithm, which share its programs.
+    cases = [pytest.param(ALGORITHMS[name], id=name, marks=pytest.mark.xdist_group(name)) for name in names]
+    return pytest.mark.parametrize("algorithm", cases)
 
 
 every_algorithm = over(ALGORITHMS)
 precise_algorithms = over(PRECISE)
+# Polish needs the objective itself, and the batches of the growing ones change size.
+with_ask_and_tell = over([name for name in ALGORITHMS if name != "Polish"])
+with_fixed_shapes = over([name for name in ALGORITHMS if name not in ("Polish", *GROWING)])
 
 
 def _bowl(x, centre, scale, floor, bad_above, bad):
@@ -68,20 +80,23 @@ def bowl(centre=(0.3, -0.2, 0.6), low=-1.0, high=1.0, scale=1.0, floor=0.0, bad_
 
 def with_sizes(algorithm, size):
     names = {field.name for field in dataclasses.fields(algorithm)}
-    return algorithm.replace(**dict.fromkeys(names.intersection(SIZE_FIELDS), size))
+    inner = {"inner": with_sizes(algorithm.inner, size)} if "inner" in names else {}
+    return algorithm.replace(**dict.fromkeys(names.intersection(SIZE_FIELDS), size), **inner)
 
 
 def fits(algorithm, problem):
     return not algorithm.misfit(problem.prepare()[0])
 
 
+_evaluate = jax.jit(es.Problem.evaluate)
+
+
 def drive(algorithm, problem, asks, x0=None, seed=0):
     """Ask and tell from Python. Returns the state, and the live candidates with their values."""
     state, seen = algorithm.init(jax.random.key(seed), problem, x0), []
-    evaluate = jax.jit(problem.evaluate)
     for _ in range(asks):
         x, state = algorithm.ask(state)
-        values, live = evaluate(x), np.asarray(state.live)
+        values, live = _evaluate(problem, x), np.asarray(state.live)
         seen.append(jax.tree.map(lambda array, live=live: np.asarray(array)[live], (x, values)))
         state = algorithm.tell(state, values)
     return state, *jax.tree.map(lambda *parts: np.concatenate(parts), *seen)

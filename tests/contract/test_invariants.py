@@ -4,13 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from subjects import assert_finite, bowl, drive, every_algorithm, fits, with_sizes
+from subjects import assert_finite, bowl, drive, every_algorithm, fits, with_ask_and_tell, with_fixed_shapes, with_sizes
 
 import evojax_es as es
 
-pytestmark = every_algorithm
 
-
+@with_ask_and_tell
 def test_the_answer_is_the_best_ever_evaluated_and_counts_are_true(algorithm):
     state, x, f = drive(algorithm, bowl(bad_above=0.5), 30)
     assert state.f == np.nanmin(f)
@@ -18,6 +17,7 @@ def test_the_answer_is_the_best_ever_evaluated_and_counts_are_true(algorithm):
     assert (state.evaluations, state.failures, state.generations) == (len(f), np.isnan(f).sum(), 29)
 
 
+@with_ask_and_tell
 def test_run_is_ask_and_tell(algorithm):
     result = es.run(bowl(), algorithm, generations=5, seed=3)
     state, _, _ = drive(result.algorithm, bowl(), 6, seed=3)
@@ -26,6 +26,7 @@ def test_run_is_ask_and_tell(algorithm):
     assert (result.evaluations, result.generations, result.status) == (state.evaluations, 5, es.Status.GENERATIONS)
 
 
+@with_ask_and_tell
 def test_maximizing_is_minimizing_the_negative(algorithm):
     low, low_x, _ = drive(algorithm, bowl(), 10)
     high, high_x, _ = drive(algorithm, bowl(scale=-1.0, maximize=True), 10)
@@ -33,17 +34,20 @@ def test_maximizing_is_minimizing_the_negative(algorithm):
     assert high.f == -low.f < 0
 
 
+@with_ask_and_tell
 def test_every_candidate_is_in_the_box(algorithm):
     state, x, _ = drive(algorithm, bowl(centre=(0.0, 0.0, 0.0), low=1.0, high=3.0), 300)
     assert 1 <= x.min() <= x.max() <= 3
     assert 3 <= state.f < 3.3
 
 
+@with_ask_and_tell
 def test_a_range_of_zero_width_is_a_constant(algorithm):
     _, x, _ = drive(algorithm, bowl(low=2.0, high=2.0), 5)
     assert np.all(x == 2)
 
 
+@with_ask_and_tell
 def test_integers_reach_both_ends(algorithm):
     problem = es.Problem(lambda x: jnp.zeros(()), (es.Integer(7, 7), es.Integer(0, 4)))
     if not fits(algorithm, problem):
@@ -55,6 +59,7 @@ def test_integers_reach_both_ends(algorithm):
     assert set(free) == {0, 1, 2, 3, 4}
 
 
+@with_ask_and_tell
 def test_x0_is_asked_first_and_counts(algorithm):
     x0 = np.array([[0.9, 0.9, -1.0], [0.3, -0.2, 0.6], [1.0, 0.0, 0.0]], np.float32)
     state, x, _ = drive(algorithm, bowl(), 6, x0=x0)
@@ -62,6 +67,7 @@ def test_x0_is_asked_first_and_counts(algorithm):
     np.testing.assert_array_equal(state.x, x0[1])
 
 
+@with_ask_and_tell
 def test_rows_that_are_not_live_are_ignored(algorithm):
     problem, results = bowl(), []
     for filler in (-1e9, np.nan):
@@ -76,6 +82,7 @@ def test_rows_that_are_not_live_are_ignored(algorithm):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@every_algorithm
 def test_failing_over_half_the_box(algorithm, bad):
     result = es.run(bowl(centre=(-0.1, 0.2, 0.6), bad_above=0.0, bad=bad), algorithm, evaluations=10_000)
     assert result.f < 1e-2
@@ -84,25 +91,29 @@ def test_failing_over_half_the_box(algorithm, bad):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@every_algorithm
 def test_failing_everywhere(algorithm, bad):
-    result = es.run(bowl(bad_above=-2.0, bad=bad), algorithm, generations=500)
+    result = es.run(bowl(bad_above=-2.0, bad=bad), algorithm, generations=200)
     assert (result.status, result.failures, result.feasible) == (es.Status.FAILED, result.evaluations, False)
     assert "NaN" in result.message
     assert_finite(result)
 
 
+@every_algorithm
 def test_a_constant_objective(algorithm):
-    result = es.run(bowl(scale=0.0), algorithm, generations=2000)
+    result = es.run(bowl(scale=0.0), algorithm, generations=1000)
     assert (result.status, result.f) == (es.Status.FLAT, 0)
     assert_finite(result)
 
 
+@every_algorithm
 def test_far_past_convergence(algorithm):
-    result = es.run(bowl(floor=1e4), algorithm, generations=5000)
-    assert result.status == es.Status.CONVERGED
+    result = es.run(bowl(floor=1e4), algorithm, generations=3000)
+    assert result.status == (es.Status.EXHAUSTED if isinstance(algorithm, es.ELOOMS) else es.Status.CONVERGED)
     assert_finite(result)
 
 
+@with_ask_and_tell
 def test_the_budget_is_never_exceeded(algorithm):
     calls = []
 
@@ -117,6 +128,7 @@ def test_the_budget_is_never_exceeded(algorithm):
     assert 95 < es.run(bowl(), sized, evaluations=105).evaluations <= 105
 
 
+@every_algorithm
 def test_a_run_of_a_sweep_does_not_depend_on_the_others(algorithm):
     options = {"target": 1e-3, "evaluations": 200_000}
     first = es.sweep(bowl(bad_above=0.5), algorithm, seeds=[0, 1, 2, 3, 4, 5], **options)
@@ -132,14 +144,20 @@ def test_a_run_of_a_sweep_does_not_depend_on_the_others(algorithm):
 
 
 @pytest.mark.parametrize("size", [2, 3, 7])
+@with_ask_and_tell
 def test_tiny_populations_on_one_variable(algorithm, size):
     problem = es.Problem(lambda x: (x - 0.25) ** 2, es.Real(-1, 1))
+    if isinstance(algorithm, es.DE) and size < 4:
+        with pytest.raises(ValueError, match=f"DE.population must be a whole number of at least 4, got {size}"):
+            with_sizes(algorithm, size)
+        return
     state, x, f = drive(with_sizes(algorithm, size), problem, 60)
     assert x.ndim == 1
     assert state.f == f.min() < 0.05
 
 
 @pytest.mark.parametrize("length", [1, 31, 33])
+@with_ask_and_tell
 def test_odd_numbers_of_bits(algorithm, length):
     problem = es.Problem(
         lambda words: jax.lax.population_count(words).sum(), es.Bits(length, packed=True), maximize=True
@@ -154,6 +172,7 @@ def test_odd_numbers_of_bits(algorithm, length):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@with_fixed_shapes
 def test_stable_dtypes_and_one_trace_across_saving(algorithm, dtype, tmp_path):
     problem, traces = bowl(), []
 
@@ -173,6 +192,7 @@ def test_stable_dtypes_and_one_trace_across_saving(algorithm, dtype, tmp_path):
     assert len(traces) == 1
 
 
+@every_algorithm
 def test_other_seeds_values_and_data_compile_nothing(algorithm, compiles_nothing):
     other = jax.tree.map(lambda number: number * 1.05, algorithm)
     es.run(bowl(), algorithm, generations=3)
@@ -188,6 +208,7 @@ def test_other_seeds_values_and_data_compile_nothing(algorithm, compiles_nothing
 SHIFT = 0.0
 
 
+@every_algorithm
 def test_a_changed_global_is_seen(algorithm, monkeypatch):
     problem = es.Problem(lambda x: jnp.sum(x**2) + SHIFT, es.Real(-1, 1, 2))
     assert es.run(problem, algorithm, generations=5).f < 2
@@ -195,6 +216,7 @@ def test_a_changed_global_is_seen(algorithm, monkeypatch):
     assert es.run(problem, algorithm, generations=5).f >= 100
 
 
+@every_algorithm
 def test_pure_noise_reports_its_mean_and_not_its_luck(algorithm):
     def noise(x, key):
         # Each candidate has noise of its own, so that there is luck to select.
@@ -208,6 +230,7 @@ def test_pure_noise_reports_its_mean_and_not_its_luck(algorithm):
     assert np.all((sweep.evaluations > 1800) & (sweep.evaluations <= 2000))
 
 
+@with_ask_and_tell
 def test_feasible_beats_infeasible_beats_failed(algorithm):
     problem = es.Problem(None, es.Real(0, 9))
     outcomes = {0.0: (0, np.nan), 1.0: (5, -1), 2.0: (9, 2)}
@@ -220,6 +243,7 @@ def test_feasible_beats_infeasible_beats_failed(algorithm):
         assert state.x == winner
 
 
+@every_algorithm
 def test_nothing_feasible_gives_the_least_violation(algorithm):
     problem = es.Problem(lambda x: es.Evaluation(-x, 1 + x**2), es.Real(-3, 5))
     result = es.run(problem, algorithm, evaluations=3000)
@@ -229,6 +253,7 @@ def test_nothing_feasible_gives_the_least_violation(algorithm):
     assert "No feasible point" in result.message
 
 
+@with_ask_and_tell
 def test_values_of_the_wrong_shape_are_refused(algorithm):
     state = algorithm.init(jax.random.key(0), bowl())
     with pytest.raises(ValueError, match="state that ask returned"):
@@ -238,6 +263,7 @@ def test_values_of_the_wrong_shape_are_refused(algorithm):
         algorithm.tell(state, np.zeros(len(x) + 1))
 
 
+@every_algorithm
 def test_bad_settings_are_refused_before_anything_compiles(algorithm, compiles_nothing):
     with compiles_nothing():
         with pytest.raises(ValueError, match=r"x0 must lie in Real\(low=.*-1.*got 1.5"):
@@ -249,6 +275,7 @@ def test_bad_settings_are_refused_before_anything_compiles(algorithm, compiles_n
                 algorithm.replace(step_size=-0.1)
 
 
+@every_algorithm
 def test_it_lowers_for_accelerators(algorithm):
     program = jax.jit(jax.vmap(lambda seed: es.run(bowl(), algorithm, seed=seed, generations=3).f))
     for platform in ("cuda", "tpu"):

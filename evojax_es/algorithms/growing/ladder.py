@@ -58,7 +58,6 @@ class Ladder(Wrapper):
     """The base of the algorithms that grow their populations. A subclass gives `sizes`, `stages` and a schedule."""
 
     abstract = True
-    grows = True
     ends_when_idle = False
 
     def __post_init__(self) -> None:

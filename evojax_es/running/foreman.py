@@ -1,0 +1,155 @@
+"""Seeing a plan through: workers on every core, device or host, with the progress bar and the checkpoint."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+
+from evojax_es.running import hosts
+from evojax_es.running.block import Block
+from evojax_es.running.compiled import SECONDS_BETWEEN_RETURNS, CompiledBlock
+from evojax_es.running.plan import Plan
+from evojax_es.running.progress import Bar
+from evojax_es.running.storage import checkpoint as checkpoints
+from evojax_es_kernels import platform
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")
+        self.result = result
+
+
+class Foreman:
+    """`workers` has a device for each thread, on every host. Blocks are dealt to the hosts if `shares_out`."""
+
+    def __init__(self, plan: Plan, workers: list[Any], bar: Bar, header: dict[str, Any], shares_out: bool) -> None:
+        self._plan, self._bar, self._header, self._file = plan, bar, header, plan.setup.checkpoint
+        self._with_others = shares_out and jax.process_count() > 1
+        self._blocks = plan.blocks(len(workers), self._file.blocks_of(header["identity"]) if self._file else [])
+        # Blocks take turns, and each gets an equal share of the time.
+        self._seconds = plan.setup.seconds / -(-len(self._blocks) // len(workers))
+        self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their places
+        if self._with_others:
+            owners = [workers[index % len(workers)].process_index for index in range(len(self._blocks))]
+            pairs = [(block, owner == jax.process_index()) for block, owner in zip(self._blocks, owners, strict=True)]
+            self._theirs = {b.places.tobytes(): b.record() for b, is_mine in pairs if not is_mine and b.runs}
+            self._blocks = [block for block, is_mine in pairs if is_mine]
+            workers = [device for device in workers if device.process_index == jax.process_index()]
+        self._workers, self._stop = workers[: len(self._blocks)], threading.Event()
+        self._records: dict[Block, dict[str, Any]] = {}  # of the ended blocks
+
+    def see_through(self, wrap: Callable[[list[Block]], Any]) -> Any:
+        """Work off all blocks, and wrap them up. Whatever ends the work, the checkpoint has what was done."""
+        waiting = [block for block in self._blocks if block.result is None]
+        try:
+            if len(self._workers) > 1 or self._with_others:
+                self._side_by_side(waiting)
+            else:
+                for block in waiting:
+                    self._work(block, self._workers[0], self._tick)
+        except KeyboardInterrupt:
+            if started := self._all_started():
+                raise Interrupted(wrap(started)) from None
+            raise
+        finally:
+            if self._file and (waiting or self._with_others) and any(block.runs for block in self._blocks):
+                self._file.save(self._content)
+            if self._blocks:
+                self._bar.update(self._blocks, self._seconds, last=True)
+        return wrap(self._all_started())
+
+    def _all_started(self) -> list[Block]:
+        started = [block for block in self._blocks if block.result or block.runs]
+        for record in self._theirs.values():
+            started.append(self._plan.block(record["places"], record["resume"]["padded"]))
+            started[-1].restore(record)
+        return started
+
+    def _work(self, block: Block, device: Any, tick: Callable[[], None]) -> None:
+        if isinstance(block, CompiledBlock):
+            block.sharers = self._workers.count(device) if block.padded > 1 else 1
+        try:
+            with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
+                block.work(self._seconds, self._stop, tick)
+        except MemoryError:
+            if block.runs or block.padded == 1:
+                raise
+            # The objective needs more room than the candidates let on.
+            pieces = self._plan.cut(block.places, max(block.padded // 4, 1))
+            self._blocks += pieces
+            self._blocks.remove(block)
+            for piece in pieces:
+                self._work(piece, device, tick)
+        if block.result and self._header["sweep"]:
+            block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
+        tick()
+
+    def _side_by_side(self, waiting: list[Block]) -> None:
+        free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for device in self._workers:
+            free.put(device)
+
+        def work(block: Block) -> None:
+            device = free.get()
+            try:
+                self._work(block, device, lambda: None)
+            finally:
+                free.put(device)
+
+        with ThreadPoolExecutor(max(len(self._workers), 1)) as pool:
+            try:
+                pending = {pool.submit(platform.with_current_settings(work), block) for block in waiting}
+                exchanged_at = time.perf_counter()
+                while True:
+                    ended, pending = wait(pending, SECONDS_BETWEEN_RETURNS, FIRST_COMPLETED)
+                    for future in ended:
+                        future.result()
+                    if self._blocks:
+                        self._tick()
+                    if not self._with_others:
+                        if not pending:
+                            return
+                    elif not pending or time.perf_counter() - exchanged_at > checkpoints.SECONDS_BETWEEN_SAVES:
+                        if self._exchange(is_done=not pending):
+                            return
+                        exchanged_at = time.perf_counter()
+            finally:
+                self._stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _exchange(self, is_done: bool) -> bool:
+        """Tell the other hosts what is new here, and hear theirs. Returns whether all are done."""
+        news = [b for b in list(self._blocks) if b not in self._records and (b.result or (self._file and b.runs))]
+        messages = hosts.gather({"done": is_done, "records": [self._record(block) for block in news]})
+        for host, message in enumerate(messages):
+            if host != jax.process_index():
+                self._theirs |= {record["places"].tobytes(): record for record in message["records"]}
+        if self._file and not jax.process_index():
+            # Only what the others have heard of counts as ended here, or they would never hear of it.
+            self._file.save(lambda: self._content(lambda block: self._records.get(block) or block.record()))
+        return all(message["done"] for message in messages)
+
+    def _tick(self) -> None:
+        blocks = list(self._blocks)
+        self._bar.update(blocks, self._seconds)
+        if self._file and not self._with_others:
+            ended = [block for block in blocks if block.result]
+            if len(ended) < len(blocks) and self._file.is_due(any(block not in self._records for block in ended)):
+                self._file.save(self._content)
+
+    def _record(self, block: Block) -> dict[str, Any]:
+        record = self._records.get(block) or block.record()
+        if record["resume"]["ended_under"]:
+            self._records[block] = record
+        return record
+
+    def _content(self, record: Callable[[Block], dict[str, Any]] | None = None) -> dict[str, Any]:
+        mine = [(record or self._record)(block) for block in list(self._blocks) if block.runs]
+        return self._header | {"blocks": mine + list(self._theirs.values())}

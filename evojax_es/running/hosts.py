@@ -1,0 +1,35 @@
+"""Several hosts on `jax.distributed`, each running the same script. With one host, nothing here communicates."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from evojax_es.running.storage import archive
+
+
+def gather(content: Any) -> list[Any]:
+    """Each host's content, on every host. All must call this together."""
+    if jax.process_count() == 1:
+        return [content]
+    mine = np.frombuffer(archive.to_bytes(content), np.uint8)
+    sizes = multihost_utils.process_allgather(np.uint32(len(mine)))
+    # A power of two, since each length compiles a program.
+    padded = multihost_utils.process_allgather(np.pad(mine, (0, 2 ** int(sizes.max()).bit_length() - len(mine))))
+    return [archive.read(row[:size].tobytes(), "a host's message") for row, size in zip(padded, sizes, strict=True)]
+
+
+def from_the_first(function: Callable[[], Any]) -> Any:
+    """What the function gives on the first host. If it refuses its input there, it does so on every host."""
+    if jax.process_count() == 1:
+        return function()
+    try:
+        outcome = {"value": None if jax.process_index() else function()}
+    except (ValueError, OSError) as error:
+        outcome = {"error": str(error)}
+    first = gather(outcome)[0]
+    if "error" in first:
+        raise ValueError(first["error"])
+    return first["value"]

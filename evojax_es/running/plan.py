@@ -1,0 +1,68 @@
+"""Many runs, grouped by the program that they share and cut into blocks."""
+
+import collections
+import itertools
+from typing import Any
+
+import jax
+import numpy as np
+
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.running import devices
+from evojax_es.running.block import Block
+from evojax_es.running.compiled import CompiledBlock
+from evojax_es.running.engine import Job
+from evojax_es.running.host import HostBlock
+from evojax_es.running.preparation import Setup
+from evojax_es_kernels import platform
+
+
+class Plan:
+    """Each resolved algorithm with each seed, given as its two words."""
+
+    def __init__(self, setup: Setup, algorithms: list[Algorithm], seeds: np.ndarray, mesh: Any = None) -> None:
+        self.setup, self.algorithms, self.seeds = setup, algorithms, seeds
+        groups: dict[Any, list[int]] = collections.defaultdict(list)
+        for index, algorithm in enumerate(algorithms):
+            leaves, structure = jax.tree.flatten(algorithm)
+            groups[structure, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)].append(index)
+        self._groups, self._jobs = list(groups.values()), dict[int, Job]()
+        for members in self._groups:
+            algorithm = algorithms[members[0]]
+            devices.check_fits(4 * self._values(algorithm, bit_cost=1 / 32), setup.device)
+            self._jobs |= dict.fromkeys(members, setup.job(algorithm).replace(mesh=mesh))
+
+    def _values(self, algorithm: Algorithm, bit_cost: float) -> int:
+        """The 32-bit values in a run's candidates."""
+        layout, searcher = self.setup.task.layout, algorithm.searcher
+        per_candidate = layout.count() - layout.count("bits") * (1 - bit_cost)
+        return max(1, int((searcher.batch_size + searcher.initial_size) * per_candidate))
+
+    def block(self, places: np.ndarray, padded: int) -> Block:
+        """The runs at these places, which share a program."""
+        kind = HostBlock if self.setup.problem.host else CompiledBlock
+        return kind(self.setup, self._jobs[places[0, 0]], self.algorithms, self.seeds, places, padded)
+
+    def blocks(self, workers: int, stored: list[dict[str, Any]]) -> list[Block]:
+        """The stored blocks, then the rest. Each program has one size, and they take turns to compile side by side."""
+        blocks, is_stored = [], np.zeros((len(self.algorithms), len(self.seeds)), bool)
+        for record in stored:
+            blocks.append(self.block(record["places"], record["resume"]["padded"]))
+            blocks[-1].restore(record)
+            is_stored[*record["places"].T] = True
+        queues = []
+        for members in self._groups:
+            places = np.stack(
+                [np.repeat(members, len(self.seeds)), np.tile(np.arange(len(self.seeds)), len(members))], 1
+            )
+            # A bit takes less room than a number: packed in the search, and a byte in the objective.
+            values = self._values(self.algorithms[members[0]], bit_cost=1 / 8)
+            size = (
+                1 if self.setup.problem.host else platform.block_size(len(places), values, workers, self.setup.device)
+            )
+            queues.append(self.cut(places[~is_stored[*places.T]], size))
+        return blocks + [block for turn in itertools.zip_longest(*queues) for block in turn if block]
+
+    def cut(self, places: np.ndarray, size: int) -> list[Block]:
+        """These runs, in blocks of this size."""
+        return [self.block(places[start : start + size], size) for start in range(0, len(places), size)]

@@ -1,0 +1,1 @@
+"""Results and checkpoints on disk, in one versioned format."""
