@@ -1,16 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
-TESTS ?= tests
+PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 # Further requirements for the test environment, such as jax==0.10.2.
 PINS ?=
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test contract lint benchmarks
 
 demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
 
-test: $(VENV)/has-test
-	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
+test: contract
+	$(PYTEST) tests --ignore tests/contract
+
+contract: $(VENV)/has-test
+	QUICK_COMPILE=1 $(PYTEST) tests/contract
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

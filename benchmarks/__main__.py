@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import importlib.util
 import os
 import subprocess
 import sys
@@ -9,7 +10,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-TABLES = ("sweep", "objectives", "rank", "rank-other", "genetic", "maps", "interfaces", "quality")
+ALSO_ON_ONE_CORE = ("sweep", "baselines", "objectives", "rank", "genetic", "unique", "maps")
+TABLES = (*ALSO_ON_ONE_CORE, "rank-other", "interfaces", "sizes", "operators", "scaling", "quality", "bbob")
 
 
 def enter_own_environment():
@@ -24,33 +26,48 @@ def enter_own_environment():
     os.execv(python, [python, "-m", "benchmarks", *sys.argv[1:]])
 
 
+def is_installed(contender):
+    library = contender.split()[0].lower()
+    return library in ("evojax-es", "plain") or importlib.util.find_spec(library) is not None
+
+
+def timed_table(table, only, on_one_core):
+    from benchmarks import fronts, genetic, gpu, maps, operators, report, strategies, timing
+
+    crew, results = timing.Crew(), {}
+    for job in (job for module in (strategies, fronts, genetic, maps, operators, gpu) for job in module.jobs()):
+        if job.table == table and only in job.name:
+            job = job._replace(contenders={name: one for name, one in job.contenders.items() if is_installed(name)})
+            results[job.name] = [crew.measure(job, None, job.fresh_processes)]
+            results[job.name] += [crew.measure(job, 1, 0)] if on_one_core else []
+            print(job.name, *results[job.name], sep="\n  ", file=sys.stderr)
+    crew.dismiss()
+    return results and report.table(results, exact=table.startswith("rank"))
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--table", action="append", choices=TABLES, help="only this table; may be repeated")
+    parser.add_argument("--table", action="append", choices=[*TABLES, "targets"], help="only this; may be repeated")
     parser.add_argument("--only", default="", help="only the jobs with this in their name, leaving the page as it is")
+    parser.add_argument("--installed", action="store_true", help="install nothing, use all cores, and only print")
     options = parser.parse_args()
     installed = {found.name.lower().replace("_", "-") for found in importlib.metadata.distributions()}
-    if not installed >= {"evojax-es", *(ROOT / "benchmarks/requirements.txt").read_text().split()}:
+    wanted = {"evojax-es", *(ROOT / "benchmarks/requirements.txt").read_text().split()}
+    if not options.installed and not installed >= wanted:
         enter_own_environment()
 
-    from benchmarks import fronts, genetic, maps, quality, report, strategies, timing
+    from benchmarks import report
 
     for table in options.table or TABLES:
-        if table == "quality":
-            text = quality.table()
+        if table in ("scaling", "quality", "bbob"):
+            text = importlib.import_module(f"benchmarks.{table}").table()
         else:
-            results = {}
-            for job in (*strategies.jobs(), *fronts.jobs(), *genetic.jobs(), *maps.jobs()):
-                if job.table == table and options.only in job.name:
-                    results[job.name] = timing.measure(job, None, job.first_calls), timing.measure(job, 1, 1)
-                    print(job.name, *results[job.name], sep="\n  ", file=sys.stderr)
-            if not results:
-                continue
-            text = report.table(results, exact=table.startswith("rank"))
-        print(f"\n{table}\n\n{text}", flush=True)
-        if not options.only:
+            text = timed_table(table, options.only, table in ALSO_ON_ONE_CORE and not options.installed)
+        print(f"\n{table}\n\n{text or 'no job has that name'}", flush=True)
+        if not options.only and not options.installed and table in TABLES:
             report.write(table, text)
             report.write("machine", report.machine())
+    print(report.machine())
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import stats
 
 import evojax_es as es
-from benchmarks import report
+from benchmarks import mate_claims, report
+from benchmarks.report import with_interval
 from evojax_es_kernels import random
 
 PAGE = report.PAGE.with_name("claims.md")
@@ -27,10 +28,6 @@ class ObjectiveOnly(es.GASOM):
 
     def familiarity(self, search, neurons):
         return jnp.zeros(neurons.shape, jnp.uint32)
-
-
-def with_interval(values):
-    return f"{np.mean(values):.2f} ± {stats.sem(values) * stats.t.ppf(0.975, len(values) - 1):.2f}"
 
 
 def schema_table(seeds=20_000):
@@ -116,6 +113,8 @@ def reseeding_table():
 
 
 if __name__ == "__main__":
-    for section, table in (("schema", schema_table), ("hits", hits_table), ("reseeding", reseeding_table)):
+    for section, table in (
+        {"schema": schema_table, "hits": hits_table, "reseeding": reseeding_table} | mate_claims.TABLES
+    ).items():
         print(text := table(), end="\n\n", flush=True)
         report.write(section, text, PAGE)

@@ -46,10 +46,10 @@ def hypervolume(f):
     return moocore.hypervolume(np.asarray(f, float), ref=[1.1] * 3)
 
 
-def our_mmes(population):
+def ours(name, population):
     import evojax_es as es
 
-    algorithm = es.MMES(offspring=population)
+    algorithm = es.MMES(offspring=population) if name == "MMES" else es.NSGA2(population)
     return Trial(
         lambda turn: np.asarray(es.run(es.problems.dtlz2(12), algorithm, seed=turn, generations=GENERATIONS).f),
         hypervolume,
@@ -60,6 +60,7 @@ def torch_nsga2(library, population):
     import torch
     from evox.core import compile
 
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
     if library == "evomo":
         from evomo.algorithms import NSGA2
         from evomo.problems.numerical import DTLZ2
@@ -81,7 +82,7 @@ def torch_nsga2(library, population):
     def run(_):
         for _ in range(GENERATIONS):
             step()
-        return workflow.algorithm.fit.numpy()
+        return workflow.algorithm.fit.cpu().numpy()
 
     return Trial(run, hypervolume, prepare)
 
@@ -100,11 +101,14 @@ def pymoo_nsga2(population):
 def jobs():
     for population in (128, 1024, 4096):
         contenders = {
-            "evojax-es": partial(our_mmes, population),
+            **{f"evojax-es `{name}`": partial(ours, name, population) for name in ("NSGA2", "MMES")},
             "EvoMO": partial(torch_nsga2, "evomo", population),
             "EvoX": partial(torch_nsga2, "evox", population),
             "pymoo": partial(pymoo_nsga2, population),
         }
+        if population > 1024:
+            # Several times slower than EvoMO at 1,024, they take minutes here.
+            del contenders["EvoX"], contenders["pymoo"]
         yield Job("objectives", f"population {population:,}", contenders, rounds=3)
 
     usual = [(2048, 3), (2048, 5), (16_384, 2), (16_384, 3), (16_384, 5), (16_384, 10), (1024, 256, 3)]

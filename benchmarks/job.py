@@ -13,10 +13,10 @@ class Trial(NamedTuple):
 
 
 class Job(NamedTuple):
-    """The same work for several libraries. The first is ours."""
+    """The same work for several libraries. Ours have names that start with evojax-es."""
 
     table: str
     name: str
     contenders: dict[str, Callable[[], Trial]]
-    first_calls: int = 1  # how many fresh processes to time the first call in
+    fresh_processes: int = 0  # how many to time the first call in; with none, it follows the table's other jobs
     rounds: int = 9

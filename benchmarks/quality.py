@@ -24,16 +24,16 @@ def mixed_sphere():
     return es.Problem(objective, space)
 
 
-def hypervolumes(name):
+def hypervolumes(name, algorithms):
     from pymoo.algorithms.moo.nsga2 import NSGA2
     from pymoo.optimize import minimize
     from pymoo.problems import get_problem
 
     problem = getattr(es.problems, name)()
-    ours = es.sweep(problem, es.MMES(), seeds=SEEDS, evaluations=25_000).f[0]
+    ours = es.sweep(problem, algorithms, seeds=SEEDS, evaluations=25_000).f
     peer = get_problem(name, n_var=problem.space.size)
     theirs = [minimize(peer, NSGA2(100), ("n_eval", 25_000), seed=seed).F for seed in range(SEEDS)]
-    return [np.median([es.pareto.hypervolume(f, [1.1] * peer.n_obj) for f in runs]) for runs in (ours, theirs)]
+    return [np.median([es.pareto.hypervolume(f, [1.1] * peer.n_obj) for f in runs]) for runs in (*ours, theirs)]
 
 
 def rows():
@@ -52,14 +52,20 @@ def rows():
         "`MMES`, sphere of 5 reals, 5 integers and 5 categoricals, to 1e-8 in 20,000 evaluations",
         f"{solved.sum():,} of 1,000 seeds",
     )
-    vessel = es.sweep(es.problems.pressure_vessel(), es.MMES(), seeds=1000, evaluations=30_000)
-    result = f"feasible on {vessel.feasible.sum():,} of 1,000 seeds; "
-    result += f"median {np.median(vessel.f):,.0f}, best {vessel.best.f:,.1f}"
-    yield "`MMES`, pressure vessel (optimum 6,059.7), 30,000 evaluations", result
-    for name in ("zdt1", "dtlz2"):
-        ours, theirs = hypervolumes(name)
-        result = f"{ours:.4f}, {ours / theirs:.1%} of pymoo's NSGA-II ({theirs:.4f})"
-        yield f"`MMES`, {name.upper()}, hypervolume up to 1.1 after 25,000 evaluations", result
+    for name, algorithm, seeds, budget in (("`MMES`", es.MMES(), 1000, 30_000), ("The default", None, 256, 8000)):
+        vessel = es.sweep(es.problems.pressure_vessel(), algorithm, seeds=seeds, evaluations=budget)
+        result = f"feasible on {vessel.feasible.sum():,} of {seeds:,} seeds, within 0.1% on "
+        result += f"{np.sum(vessel.f <= 1.001 * 6059.714335)}; median {np.median(vessel.f):,.0f}"
+        yield f"{name}, pressure vessel (optimum 6,059.7), {budget:,} evaluations", result
+    trap = es.sweep(es.problems.trap(100), es.GPS(es.ELOOMS()), seeds=64, evaluations=50_000)
+    yield (
+        "`GPS(ELOOMS())`, trap of 100 bits, 50,000 evaluations",
+        f"{trap.f.mean() / 200:.1%} of the optimum, over 64 seeds",
+    )
+    for name in ("zdt1", "zdt2", "zdt3", "zdt4", "zdt6", "dtlz2"):
+        nsga2, mmes, theirs = hypervolumes(name, [es.NSGA2(), es.MMES()])
+        result = f"`NSGA2` {nsga2 / theirs:.1%} and `MMES` {mmes / theirs:.1%} of pymoo's NSGA-II ({theirs:.4f})"
+        yield f"{name.upper()}, hypervolume up to 1.1 after 25,000 evaluations", result
 
 
 def table():

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import statistics
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
@@ -13,57 +13,71 @@ OURS = "evojax-es"
 
 
 def figure(value):
-    """Three significant digits, without an exponent."""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}" if value else "0"
-
-
-def fastest_peer(timings):
-    return min((name for name in timings if name != OURS), key=lambda name: timings[name].warm)
-
-
-def speedup(timings):
-    return timings[fastest_peer(timings)].warm / timings[OURS].warm
+    """Three significant digits, without an exponent if that is short."""
+    if not 1e-4 < abs(value) < 1e9:
+        return f"{value:.2g}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
 def markdown(header, rows):
     return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
 
 
-def row(name, all_cores, one_core, exact):
-    peer = fastest_peer(all_cores)
-    ours, theirs = all_cores[OURS], all_cores[peer]
-    if exact:
-        answers = "equal" if ours.answer == theirs.answer else "**different**"
-    else:
-        answers = f"{figure(ours.answer)} / " + ", ".join(figure(t.answer) for n, t in all_cores.items() if n != OURS)
-    quickest_first = min(timing.first for name, timing in all_cores.items() if name != OURS)
+def with_interval(values, digits=2):
+    """The mean, and the half width of its 95% interval."""
+    from scipy import stats
+
+    half = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+    return f"{statistics.fmean(values):.{digits}f} ± {half:.{digits}f}"
+
+
+def peers_of(timings):
+    return {name: timing for name, timing in timings.items() if not name.startswith(OURS)}
+
+
+def speedup(timings, ours):
+    return min((timing.warm for timing in peers_of(timings).values()), default=math.nan) / timings[ours].warm
+
+
+def row(job, ours, measurements, exact):
+    mine, peers = measurements[0][ours], peers_of(measurements[0])
+    fastest = min(peers, key=lambda name: peers[name].warm, default=None)
+    answers = " / ".join(figure(timing.answer) for timing in (mine, *peers.values()))
+    if exact and peers:
+        answers = "equal" if mine.answer == peers[fastest].answer else "**different**"
     return [
-        name,
-        figure(ours.warm * 1e3),
-        f"{figure(theirs.warm * 1e3)} ({peer})",
-        f"**{speedup(all_cores):.2f}×**",
-        f"{speedup(one_core):.2f}×",
-        f"{ours.first:.2f} / {quickest_first:.2f}",
+        f"{ours.removeprefix(OURS)}, {job}".lstrip(", "),
+        figure(mine.warm * 1e3),
+        f"{figure(peers[fastest].warm * 1e3)} ({fastest})" if peers else "none",
+        *(f"{speedup(timings, ours):.2f}×" for timings in measurements),
+        f"{mine.first:.2f} / {min((timing.first for timing in peers.values()), default=math.nan):.2f}",
         answers,
     ]
 
 
 def table(results, exact):
-    """`results` maps a job's name to its timings on all cores and on one."""
-    header = ["Job", "Ours, ms", "Fastest peer, ms", "Speed-up", "On one core", "First call, s", "Answers"]
-    means = [statistics.geometric_mean(map(speedup, column)) for column in zip(*results.values(), strict=True)]
-    footer = ["Geometric mean", "", "", f"**{means[0]:.2f}×**", f"{means[1]:.2f}×", "", ""]
-    return markdown(header, [*(row(name, *timings, exact) for name, timings in results.items()), footer])
+    """`results` maps a job's name to its timings on all cores, and perhaps on one."""
+    lines = [(job, ours, all_) for job, all_ in results.items() for ours in all_[0] if ours.startswith(OURS)]
+    logs = zip(*([math.log(speedup(timings, ours)) for timings in all_] for _, ours, all_ in lines), strict=True)
+    means = [f"**{math.exp(statistics.fmean(column)):.2f}×**" for column in logs]
+    header = [
+        "Job",
+        "Ours, ms",
+        "Fastest peer, ms",
+        *["Speed-up", "On one core"][: len(means)],
+        "First call, s",
+        "Answers",
+    ]
+    return markdown(header, [*(row(*line, exact) for line in lines), ["Geometric mean", "", "", *means, "", ""]])
 
 
 def machine():
     import jax
 
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    libraries = ", ".join(
-        f"{name} {version(name)}"
-        for name in ("jax", "evosax", "evox", "evomo", "torch", "pymoo", "moocore", "faiss-cpu", "fastersom")
-    )
+    installed = {found.name.lower(): found.version for found in distributions()}
+    names = "jax", "evosax", "evox", "evomo", "torch", "pymoo", "moocore", "faiss-cpu", "fastersom", "cma"
+    libraries = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
     return (
         f"{len(os.sched_getaffinity(0))} cores of {processor[1] if processor else platform.machine()}, with JAX on: "
         f"{jax.devices()[0].device_kind}. Python {platform.python_version()}, {libraries}."

@@ -1,6 +1,7 @@
 """Single-objective jobs beside evosax, on Rosenbrock's function. The answer is the median of the runs' best values."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,59 +10,114 @@ import numpy as np
 import evojax_es as es
 from benchmarks.job import Job, Trial
 
-RIVALS = ("SimpleES", "Sep_CMA_ES", "SimpleGA")
+RIVALS = {
+    "MMES": ("SimpleES", "Sep_CMA_ES", "SimpleGA"),
+    "DES": ("SimpleES", "Sep_CMA_ES"),
+    "OnePlusOneES": ("HillClimbing",),
+    "CMAES": ("CMA_ES",),
+    "SepCMAES": ("Sep_CMA_ES",),
+    "SNES": ("SNES",),
+    "OpenES": ("Open_ES",),
+    "PGPE": ("PGPE",),
+    "DE": ("DifferentialEvolution",),
+    "PSO": ("PSO",),
+}
+
+
+class Work(NamedTuple):
+    """What is asked of every library. Ours also keeps the bounds and a history."""
+
+    algorithm: Any
+    size: int
+    generations: int
+    runs: int = 1
+    variation: str = ""  # "x64", or "awkward": a pytree of spaces, a constraint and many ties
+
+    def problem(self):
+        jax.config.update("jax_enable_x64", self.variation == "x64")
+        plain = es.problems.rosenbrock(self.size) if self.size > 1 else es.problems.sphere(1)
+        if self.variation != "awkward":
+            return plain
+
+        def objective(parts):
+            x = jnp.concatenate([parts["few"], parts["many"].ravel()])
+            return es.Evaluation(jnp.round(plain.objective(x)), x[0] - 0.5)
+
+        space = plain.space
+        return es.Problem(
+            objective, {"few": space.replace(shape=3), "many": space.replace(shape=(2, self.size // 2 - 1))}
+        )
+
+    def resolved(self):
+        return self.algorithm.resolve(self.problem().prepare()[0])
 
 
 def median(values):
     return float(np.median(values))
 
 
-def our_sweep(algorithm, runs, size, generations):
+def numpy_rosenbrock(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def our_sweep(work):
+    problem = work.problem()
+
     def run(turn):
-        seeds = range(turn * runs, (turn + 1) * runs)
-        return es.sweep(es.problems.rosenbrock(size), algorithm, seeds=seeds, generations=generations).f
+        seeds = range(turn * work.runs, (turn + 1) * work.runs)
+        return es.sweep(problem, work.algorithm, seeds=seeds, generations=work.generations).f
 
     return Trial(run, median)
 
 
-def our_run(algorithm, size, generations):
-    return Trial(
-        lambda turn: float(es.run(es.problems.rosenbrock(size), algorithm, seed=turn, generations=generations).f),
-        median,
-    )
+def our_run(work, host=False):
+    problem = work.problem().replace(objective=numpy_rosenbrock, host=True) if host else work.problem()
+    return Trial(lambda turn: float(es.run(problem, work.algorithm, seed=turn, generations=work.generations).f), median)
 
 
-def our_steps(algorithm, size):
+def our_steps(work):
     """How a run starts, makes a generation and ends, through ask and tell."""
-    problem = es.problems.rosenbrock(size)
+    problem = work.problem()
     evaluate = jax.jit(jax.vmap(problem.objective))
 
     def generation(state):
-        x, state = algorithm.ask(state)
-        return algorithm.tell(state, evaluate(x))
+        x, state = work.algorithm.ask(state)
+        return work.algorithm.tell(state, evaluate(x))
 
-    return lambda key: algorithm.init(key, problem), generation, lambda state: state.f
+    return lambda key: work.algorithm.init(key, problem), generation, lambda state: state.f
 
 
-def evosax_steps(name, offspring, size):
-    """The same for an evosax algorithm, from the same kind of start and with the same first step."""
+def evosax_steps(name, work, host=False):
+    """The same for an evosax algorithm, from the same kind of start, with the same first step and learning rate."""
     import optax
     from evosax import algorithms
 
-    problem = es.problems.rosenbrock(size)
-    evaluate = jax.jit(jax.vmap(problem.objective))
-    low, high = float(problem.space.low), float(problem.space.high)
-    step = 0.1 * (high - low)
-    scheduled = name in ("SimpleGA", "HillClimbing")
-    options = {"std_schedule": optax.constant_schedule(step)} if scheduled else {}
-    algorithm = getattr(algorithms, name)(offspring, jnp.zeros(size), **options)
-    params = algorithm.default_params if scheduled else algorithm.default_params.replace(std_init=step)
+    problem, ours = work.problem(), work.resolved()
+    space = jax.tree.leaves(problem.space, lambda node: isinstance(node, es.Real))[0]
+    low, high, offspring = float(space.low), float(space.high), ours.batch_size
+    objective = problem.objective
+    if work.variation == "awkward":
+
+        def objective(x):
+            values = problem.objective({"few": x[:3], "many": x[3:]})
+            return values.objectives + 1e6 * jnp.maximum(values.constraints, 0)
+
+    on_host = lambda x: np.array([numpy_rosenbrock(row) for row in np.asarray(x, float)], np.float32)  # noqa: E731
+    evaluate = on_host if host else jax.jit(jax.vmap(objective))
+    step, options = getattr(ours, "step_size", 0) * (high - low), {}
+    if name in ("SimpleGA", "HillClimbing", "Open_ES"):
+        options["std_schedule"] = optax.constant_schedule(step)
+    if name in ("Open_ES", "PGPE"):
+        options["optimizer"] = optax.adam(ours.learning_rate * (high - low))
+    algorithm = getattr(algorithms, name)(offspring, jnp.zeros(work.size), **options)
+    params = algorithm.default_params
+    params = params.replace(std_init=step) if hasattr(params, "std_init") else params
+    populated = name in ("SimpleGA", "DifferentialEvolution", "PSO")
 
     def start(key):
         key, point_key, init_key = jax.random.split(key, 3)
-        shape = (offspring, size) if name == "SimpleGA" else (size,)
-        x = jax.random.uniform(point_key, shape, minval=low, maxval=high)
-        return key, algorithm.init(init_key, x, *([evaluate(x)] if name == "SimpleGA" else []), params)
+        x = jax.random.uniform(point_key, (offspring, work.size)[not populated :], minval=low, maxval=high)
+        return key, algorithm.init(init_key, x, *([evaluate(x)] if populated else []), params)
 
     split = jax.jit(lambda key: tuple(jax.random.split(key, 3)))
 
@@ -73,61 +129,75 @@ def evosax_steps(name, offspring, size):
     return start, generation, lambda carry: carry[1].best_fitness
 
 
-def scanned(steps, runs, generations):
-    start, generation, answer = steps()
+def scanned(steps, work):
+    start, generation, answer = steps(work)
 
     def one(key):
-        return answer(jax.lax.scan(lambda state, _: (generation(state), None), start(key), length=generations)[0])
+        return answer(jax.lax.scan(lambda state, _: (generation(state), None), start(key), length=work.generations)[0])
 
     @jax.jit
     def every(turn):
         key = jax.random.key(turn)
-        return one(key) if runs == 1 else jax.vmap(one)(jax.random.split(key, runs))
+        return one(key) if work.runs == 1 else jax.vmap(one)(jax.random.split(key, work.runs))
 
     return Trial(lambda turn: np.asarray(every(turn)), median)
 
 
-def looped(steps, generations):
-    start, generation, answer = steps()
+def looped(steps, work, **options):
+    start, generation, answer = steps(work, **options)
 
     def run(turn):
         state = start(jax.random.key(turn))
-        for _ in range(generations):
+        for _ in range(work.generations):
             state = generation(state)
         return float(answer(state))
 
     return Trial(run, median)
 
 
-def job(table, name, ours, drive, offspring, size, rivals=RIVALS, **options):
-    peers = {f"evosax {rival}": partial(drive, partial(evosax_steps, rival, offspring, size)) for rival in rivals}
-    return Job(table, name, {"evojax-es": ours} | peers, **options)
+def job(table, name, work, ours=our_sweep, drive=scanned, **options):
+    kind = type(work.algorithm).__name__
+    peers = {f"evosax {rival}": partial(drive, partial(evosax_steps, rival), work) for rival in RIVALS[kind]}
+    return Job(table, f"`{kind}`, {name}", {"evojax-es": partial(ours, work)} | peers, **options)
+
+
+def shaped(table, algorithm, runs, size, generations, variation="", **options):
+    name = f"{runs:,} × {algorithm.population_size:,} × {size:,}" + (variation and f", {variation}")
+    return job(table, name, Work(algorithm, size, generations, runs, variation), **options)
 
 
 def jobs():
-    for runs, offspring, size, generations in [
-        (512, 16, 10, 200),
-        (128, 128, 32, 100),
-        (1, 16_384, 128, 30),
-        (77, 45, 23, 150),
-    ]:
-        ours = partial(our_sweep, es.MMES(offspring=offspring, single_step=True), runs, size, generations)
-        name = f"{runs} × {offspring:,} × {size}, {generations} generations"
-        drive = partial(scanned, runs=runs, generations=generations)
-        yield job("sweep", name, ours, drive, offspring, size, first_calls=3)
+    usual = [(512, 16, 10, 200), (128, 128, 32, 100), (1, 16_384, 128, 30), (77, 45, 23, 150)]
+    for runs, offspring, *rest in usual:
+        yield shaped("sweep", es.MMES(offspring=offspring, single_step=True), runs, *rest, fresh_processes=1)
+    for kind in (es.CMAES, es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
+        for runs, offspring, *rest in usual[:2]:
+            yield shaped("baselines", kind(offspring), runs, *rest, rounds=3)
 
-    for algorithm, offspring, rivals, generations in [
-        (es.MMES(), 100, RIVALS, 200),
-        (es.DES(), 11, RIVALS[:2], 1000),
-        (es.OnePlusOneES(), 1, ["HillClimbing"], 5000),
+    for name in RIVALS:
+        work = Work(getattr(es, name)(), 17, 5000 if name == "OnePlusOneES" else 500)
+        brief = work._replace(generations=200)
+        yield job("interfaces", "`sweep` of 100", work._replace(runs=100), rounds=3)
+        yield job("interfaces", "`run`", work, our_run)
+        yield job("interfaces", "ask and tell in `scan`", work, partial(scanned, our_steps))
+        yield job("interfaces", "ask and tell from Python", brief, partial(looped, our_steps), looped, rounds=5)
+        yield job(
+            "interfaces", "host objective", brief, partial(our_run, host=True), partial(looped, host=True), rounds=3
+        )
+
+    for algorithm, *shape in [
+        (es.SNES(4), 10_000, 1, 100),
+        (es.SepCMAES(31), 1, 10_000, 100),
+        (es.OpenES(256), 1, 10_000, 20),
+        (es.DE(2**20), 1, 7, 3),
+        (es.SNES(2**20), 1, 7, 3),
+        (es.PSO(1001), 7, 333, 20),
+        (es.CMAES(4), 10_000, 2, 50),
+        (es.CMAES(21), 3, 300, 30),
+        (es.CMAES(13), 99, 21, 200, "x64"),
+        (es.DE(53), 99, 21, 200, "x64"),
+        (es.MMES(offspring=53), 99, 21, 200, "awkward"),
+        (es.CMAES(13), 99, 21, 200, "awkward"),
     ]:
-        name, steps = f"`{type(algorithm).__name__}()`", partial(our_steps, algorithm, 17)
-        many, one = (partial(scanned, runs=runs, generations=generations) for runs in (100, 1))
-        loop = partial(looped, generations=200)
-        for interface, ours, drive in [
-            ("`sweep` of 100", partial(our_sweep, algorithm, 100, 17, generations), many),
-            ("`run`", partial(our_run, algorithm, 17, generations), one),
-            ("ask and tell in `scan`", partial(one, steps), one),
-            ("ask and tell from Python", partial(loop, steps), loop),
-        ]:
-            yield job("interfaces", f"{name}, {interface}", ours, drive, offspring, 17, rivals)
+        yield shaped("sizes", algorithm, *shape, rounds=3)
+    yield job("sizes", "a `run` of one generation", Work(es.DES(), 5, 1), our_run, rounds=25)

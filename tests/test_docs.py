@@ -19,25 +19,30 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples(page):
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     for block in blocks(page, "python"):
         exec(block, names)
 
 
-def commands():
-    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines()]
     return [line for line in lines if line.startswith("evojax-es ")]
 
 
-@pytest.mark.parametrize("line", commands())
-def test_commands(line, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    assert main(shlex.split(line, comments=True)[1:]) == 0
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for line in commands(page):
+        assert main(shlex.split(line, comments=True)[1:]) == 0, line
 
 
 @pytest.mark.parametrize("program", sorted(ROOT.glob("examples/*.py")), ids=lambda program: program.name)
 def test_example_programs(program, capsys):
+    if "import gymnax" in program.read_text(encoding="utf-8"):
+        pytest.importorskip("gymnax")
     runpy.run_path(str(program), run_name="__main__")
     assert capsys.readouterr().out
 

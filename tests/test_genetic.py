@@ -65,7 +65,7 @@ def test_every_bounded_space_is_searched(algorithm):
     result = es.run(es.Problem(objective, MIXED), algorithm, evaluations=10_000)
     assert float(result.f) == pytest.approx(float(objective(result.x)), abs=1e-6)
     assert result.f < 0.01
-    with pytest.raises(ValueError, match="cannot handle reals without bounds; these can: DES"):
+    with pytest.raises(ValueError, match="cannot handle reals without bounds; these can: CMAES, DES"):
         es.run(es.Problem(jnp.sin, es.Real(0)), algorithm)
 
 
@@ -192,7 +192,7 @@ def test_gasom_finds_deceptive_optima_more_often(name):
         (lambda: es.GA(5, elites=5), "below the population of 5"),
         (lambda: es.ClassicGA(bits_per_variable=31), "at most 30, got 31"),
         (lambda: es.GASOM(reseeds=101), "at most the 100 neurons"),
-        (lambda: es.GASOM(balance=0.5), "a function or None"),
+        (lambda: es.GASOM(balance=0.5), "must be a function"),
     ],
 )
 def test_bad_settings(make, message):

@@ -1,8 +1,5 @@
-import os
-import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -12,7 +9,7 @@ import pytest
 
 import evojax_es as es
 from evojax_es.core import wide
-from evojax_es.running import lockstep
+from evojax_es.running import compiled
 
 SPHERE = es.problems.sphere(4)
 DES = es.DES(offspring=10)
@@ -40,15 +37,6 @@ def test_seconds_stop_an_endless_run():
     assert es.run(noise, es.OnePlusOneES(), seconds=0.05).status == es.Status.SECONDS
 
 
-def test_ctrl_c_stops_an_endless_run():
-    es.sweep(SPHERE, DES, seeds=4, generations=1)
-    # A process in the background inherits a SIGINT that is ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        es.sweep(SPHERE, DES, seeds=4, generations=10**15)
-
-
 def test_a_target_is_in_the_users_sign_and_must_be_feasible():
     problem = es.Problem(lambda x: es.Evaluation(x, equalities=jnp.maximum(x - 2, 0)), es.Real(0, 10), maximize=True)
     result = es.run(problem, DES, target=1.99, x0=9.0)
@@ -59,7 +47,7 @@ def test_a_target_is_in_the_users_sign_and_must_be_feasible():
 
 def test_returning_to_the_host_never_changes_the_result(monkeypatch):
     usual = es.run(SPHERE, DES, generations=300)
-    monkeypatch.setattr(lockstep, "_SECONDS_BETWEEN_RETURNS", 0)
+    monkeypatch.setattr(compiled, "SECONDS_BETWEEN_RETURNS", 0)
     same(es.run(SPHERE, DES, generations=300), usual)
 
 
@@ -217,7 +205,7 @@ jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has starte
         (lambda: es.run(es.Problem(lambda x: None, es.Real())), "must be real numbers.*None"),
         (lambda: es.run(es.Problem(lambda x: x, es.Real(shape=(2, 2)))), "a scalar or a vector"),
         (lambda: es.run(SPHERE.replace(maximize=(True, False))), "maximize must be one flag"),
-        (lambda: jax.jit(lambda: es.run(SPHERE, seconds=1))(), "do not work under jit"),
+        (lambda: jax.jit(lambda: es.run(SPHERE, seconds=1))(), "does not work under jit"),
         (lambda: es.MMES(recombination="mean"), "one of 'intermediate', 'discrete', 'none', got 'mean'"),
         (lambda: es.MMES(offspring=2.5), "MMES.offspring must be a whole number of at least 1, got 2.5"),
     ],

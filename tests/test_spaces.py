@@ -66,7 +66,7 @@ def test_like_keeps_structure_dtypes_and_other_leaves():
     assert result.f == pytest.approx(float(loss(result.x)), abs=1e-6)
     assert result.f < 0.01
     assert (result.x["act"], result.x["n"], result.x["b"].dtype) == (jnp.abs, 2, jnp.bfloat16)
-    x, _ = es.DES().ask(result.state)
+    x, _ = result.algorithm.ask(result.state)
     assert problem.evaluate(x).shape == (9,)
 
 

@@ -68,8 +68,8 @@ def test_infeasible_runs_count_as_the_worst():
 
 
 def test_quartiles_next_to_infinities():
-    np.testing.assert_array_equal(statistics.quartiles(np.array([1, 2, 3, np.inf, np.inf])), [2, 3, np.inf])
-    np.testing.assert_array_equal(statistics.quartiles(np.array([-np.inf, 1, 2, 4])), [-np.inf, 1.5, 2.5])
+    np.testing.assert_array_equal(statistics.quantiles(np.array([1, 2, 3, np.inf, np.inf])), [2, 3, np.inf])
+    np.testing.assert_array_equal(statistics.quantiles(np.array([-np.inf, 1, 2, 4])), [-np.inf, 1.5, 2.5])
 
 
 def test_lists_of_algorithms_and_of_grids():

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 HELP = "A function from a learning rate to an optax transformation. Default: optax.adam."
@@ -22,4 +23,6 @@ def build(optimizer: Callable[..., Any], learning_rate: Any) -> Any:
     transformation = optimizer(jnp.asarray(learning_rate, float))
     if not isinstance(transformation, optax.GradientTransformation):
         raise ValueError(f"optimizer must return an optax transformation, as optax.adam does, got {transformation!r}")
-    return optax.with_extra_args_support(transformation)
+    init, update = optax.with_extra_args_support(transformation)
+    # optax mixes integers with floats, which a user's strict promotion would refuse.
+    return optax.GradientTransformationExtraArgs(init, jax.numpy_dtype_promotion("standard")(update))

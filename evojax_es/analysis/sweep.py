@@ -71,7 +71,7 @@ def sweep(
         "target": None if setup.budget.target is None else float(setup.budget.target),
         "budget": allowed.pop() if is_shared else None,
     }
-    header = {"sweep": about, "identity": setup.checkpoint and identity.of(setup, chosen, words)}
+    header = {"sweep": about, "identity": setup.checkpoint and identity.of(setup, chosen, words, "sweep")}
     foreman = Foreman(Plan(setup, resolved, words), setup.workers(), Bar(progress), header, shares_out=True)
     return foreman.see_through(lambda blocks: Sweep([block.outcome() for block in blocks], **about))
 

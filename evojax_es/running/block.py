@@ -124,10 +124,7 @@ class Block:
             if (made := np.max(getattr(progress.state, name))) > wide.read(getattr(self.job.limits, name)):
                 raise ValueError(f"the checkpoint has made {made:,} {name}, beyond this budget: es.load opens it")
         with self.context():
-            self.runs = (progress := _reconsider(self.algorithm.searcher, self.job, progress)), log
-        generations = np.asarray(progress.generation)
-        behind = (np.asarray(progress.status) == Status.RUNNING) & (generations < generations.max())
-        self.job = self.job.replace(aligned=self.job.aligned and not behind.any())
+            self.runs = _reconsider(self.algorithm.searcher, self.job, progress), log
 
 
 def each_run(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:

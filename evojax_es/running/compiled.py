@@ -57,7 +57,7 @@ class CompiledBlock(Block):
             with ThreadPoolExecutor(2) as pool:
                 begin = lockstep.start.outermost().lower(*shared, words)
                 programs = [pool.submit(platform.with_current_settings(begin.compile))]
-                runs = self._as_placed(begin.out_info)
+                runs = _shapes_of(begin.out_info, getattr(words, "sharding", None))
                 advance = lockstep.advance.outermost().lower(*shared, runs, np.int32(1), stages[0])
                 programs.append(pool.submit(platform.with_current_settings(advance.compile)))
                 if len(stages) == 1:
@@ -65,11 +65,6 @@ class CompiledBlock(Block):
             _compiled[self._signature, stages[0]] = max(_bytes_of(program.result()) for program in programs)
         devices.check_fits(_compiled[self._signature, stages[0]], platform.current_device(), self.sharers)
         return lockstep.start(*shared, words)
-
-    def _as_placed(self, outputs: Any) -> Any:
-        sharding = self._placement if self.job.mesh else jax.sharding.SingleDeviceSharding(self._placement)
-        options: dict[str, Any] = {"sharding": sharding} if self.setup.devices else {}
-        return jax.tree.map(lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, **options), outputs)
 
     def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
         stages, due = engine.stages(self.algorithm.searcher), engine.due(runs[0], np).min()
@@ -96,6 +91,12 @@ class CompiledBlock(Block):
 
     def finish(self, runs: Runs) -> Result:
         return lockstep.finish(self.algorithm, *self._shared[1:], self.seed_words, runs)
+
+
+def _shapes_of(outputs: Any, sharding: Any) -> Any:
+    return jax.tree.map(
+        lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, sharding=sharding), outputs
+    )
 
 
 def _bytes_of(program: Any) -> int:

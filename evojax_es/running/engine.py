@@ -34,7 +34,6 @@ class Job(Node):
     limits: Limits
     x0: Sequence[Any] | None
     on_cpu: bool = static(True)
-    aligned: bool = static(True)  # all running runs are at one generation, and so write to one slot of their logs
     mesh: Any = static(None)  # the devices that share a run's evaluations
 
 

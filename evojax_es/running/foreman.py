@@ -131,7 +131,7 @@ class Foreman:
         for host, message in enumerate(messages):
             if host != jax.process_index():
                 self._theirs |= {record["places"].tobytes(): record for record in message["records"]}
-        if self._file and not jax.process_index():
+        if self._file and not jax.process_index() and any(block.runs for block in self._blocks):
             # Only what the others have heard of counts as ended here, or they would never hear of it.
             self._file.save(lambda: self._content(lambda block: self._records.get(block) or block.record()))
         return all(message["done"] for message in messages)
@@ -141,7 +141,8 @@ class Foreman:
         self._bar.update(blocks, self._seconds)
         if self._file and not self._with_others:
             ended = [block for block in blocks if block.result]
-            if len(ended) < len(blocks) and self._file.is_due(any(block not in self._records for block in ended)):
+            is_under_way = len(ended) < len(blocks) and any(block.runs for block in blocks)
+            if is_under_way and self._file.is_due(any(block not in self._records for block in ended)):
                 self._file.save(self._content)
 
     def _record(self, block: Block) -> dict[str, Any]:

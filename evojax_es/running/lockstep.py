@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from evojax_es.algorithms.growing.ladder import Ladder
 from evojax_es.algorithms.polish import Polish
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population, Score, where
@@ -21,7 +22,7 @@ from evojax_es.running.engine import Job, Progress, Runs
 from evojax_es.running.result import Result
 from evojax_es_kernels.platform import compiled
 
-_GENERATIONS_UNCHECKED = 8
+GENERATIONS_UNCHECKED = 8
 
 
 def to_the_end(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_words: Any) -> Result:
@@ -79,17 +80,19 @@ def advance(algorithm: Algorithm, job: Job, objective: TracedObjective, runs: Ru
 
     def generation(level: int, carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
         runs, done = carry
-        common = engine.next_generation(first + jnp.minimum(done, ENDLESS - 1 - first)) if job.aligned else None
+        # Runs of fixed shapes keep to one generation, and so write to one slot of their logs. Any behind catch up.
+        in_step = batched and not isinstance(algorithm, Ladder)
+        earliest = jnp.min(jnp.where(engine.due(runs[0]) == level, runs[0].generation, ENDLESS - 1))
 
         def step(algorithm: Algorithm, runs: Runs) -> Runs:
             (progress, log), rung = runs, engine.at(algorithm, level)
             variables, asked = engine.ask(rung, job, progress)
             score = _score(job, objective, variables, engine.noise_key(job.task, asked.key))
             new = engine.tell(rung, job, progress, asked, score)
-            number = new.generation if common is None else common
+            number = engine.next_generation(earliest) if in_step else new.generation
             if not batched and job.on_cpu:
                 return new, log.write(new, number)
-            made = engine.due(progress) == level
+            made = (engine.due(progress) == level) & (progress.generation == earliest if in_step else True)
             return where(made, new, progress), log.write(new, number, made)
 
         return each_run(step, batched)(algorithm, runs), jnp.minimum(done, ENDLESS - 1) + 1
@@ -98,14 +101,14 @@ def advance(algorithm: Algorithm, job: Job, objective: TracedObjective, runs: Ru
         if job.on_cpu:
             return generation(level, carry)
         # An accelerator waits for the host at each test of an open loop. Runs that end meanwhile stand still.
-        return lax.fori_loop(0, _GENERATIONS_UNCHECKED, lambda _, carry: generation(level, carry), carry)
+        return lax.fori_loop(0, GENERATIONS_UNCHECKED, lambda _, carry: generation(level, carry), carry)
 
     def each_level(carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
         for level in stage:
             carry = lax.while_loop(partial(is_due, range(level, level + 1)), partial(generations, level), carry)
         return carry
 
-    first, carry = runs[0].generation.max(), (runs, jnp.int32(0))
+    carry = runs, jnp.int32(0)
     return (each_level(carry) if len(stage) == 1 else lax.while_loop(partial(is_due, stage), each_level, carry))[0]
 
 

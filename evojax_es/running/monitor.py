@@ -103,13 +103,14 @@ class Monitor(Node):
         if answer.variables.real is not None:
             unbounded = np.broadcast_to(~np.logical_and(*task.layout.finite), answer.variables.real.shape)
             diverged |= jnp.any(unbounded & (abs(answer.variables.real) > _DIVERGED_BEYOND))
+        compared = (generation > 0) & wide.exceeds(state.counts[0], jnp.array([0, 1], jnp.uint32))
         idle = self.stale >= jnp.maximum(generation // 2, _LEAST_STALE_TO_CONVERGE)
         return _first(
             {
                 Status.TARGET: status == int(Status.TARGET),
                 Status.FAILED: jnp.all(self.extremes[0] == jnp.inf),
                 Status.DIVERGED: diverged,
-                Status.FLAT: (generation > 0) & jnp.all(self.extremes[0] == -self.extremes[1]),
+                Status.FLAT: compared & jnp.all(self.extremes[0] == -self.extremes[1]),
                 Status.CONVERGED: idle & (status <= int(Status.SECONDS)) & (not task.stochastic),
                 Status.SECONDS: status == int(Status.RUNNING),
             },

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from evojax_es.algorithms import CMAES, DES, GA, MMES, NSGA2, PGPE, Restarts, SepCMAES
-from evojax_es.algorithms.growing.ladder import Ladder
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, is_traced, refusal
@@ -120,11 +119,8 @@ class Setup:
 
     def job(self, algorithm: Algorithm) -> Job:
         """The job of a resolved algorithm."""
-        limits, aligned = (
-            self.budget.limits(algorithm, self.task, self._given_points),
-            not isinstance(algorithm.searcher, Ladder),
-        )
-        return Job(self.task, limits, self.x0, platform.wants_cpu_shapes(self.device), aligned)
+        limits = self.budget.limits(algorithm, self.task, self._given_points)
+        return Job(self.task, limits, self.x0, platform.wants_cpu_shapes(self.device))
 
 
 def default_algorithm(task: Task) -> Algorithm:

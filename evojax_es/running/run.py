@@ -82,6 +82,6 @@ def run(
         seed = setup.checkpoint.content["blocks"][0]["result"]["seed"][0]
     seeds = np.asarray(seed_words(seed))[None]
     plan = Plan(setup, [resolved], seeds, mesh_of(setup.devices) if setup.devices and setup.devices[1:] else None)
-    header = {"sweep": None, "identity": setup.checkpoint and identity.of(setup, [chosen], seeds)}
+    header = {"sweep": None, "identity": setup.checkpoint and identity.of(setup, [chosen], seeds, "run")}
     foreman = Foreman(plan, [setup.device], Bar(progress), header, shares_out=False)
     return foreman.see_through(lambda blocks: blocks[0].result or blocks[0].so_far(blocks[0].runs))

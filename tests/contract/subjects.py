@@ -13,6 +13,7 @@ import pytest
 
 import evojax_es as es
 from evojax_es.core.algorithm import catalogue
+from evojax_es.core.task import Task
 
 
 class ShrinkingSearch(es.Algorithm):
@@ -104,7 +105,8 @@ def drive(algorithm, problem, asks, x0=None, seed=0):
 
 def assert_finite(result):
     """Nothing is NaN, and only scores and bounds may be infinite."""
-    for path, leaf in jax.tree.leaves_with_path((result.x, result.state)):
-        name = jax.tree_util.keystr(path)
-        allowed = ~np.isnan(leaf) if "score" in name or "task" in name else np.isfinite(leaf)
-        assert np.all(allowed), name
+    for path, part in jax.tree.leaves_with_path(
+        (result.x, result.state), lambda node: isinstance(node, es.Score | Task)
+    ):
+        for leaf in jax.tree.leaves(part):
+            assert np.all(np.isfinite(leaf) if leaf is part else ~np.isnan(leaf)), jax.tree_util.keystr(path)

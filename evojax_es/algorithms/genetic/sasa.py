@@ -59,8 +59,8 @@ class SelfChoosing(Genetic):
         ring = ordering.put_back(lax.iota("int32", size), places)
         return take(jnp.tile(ring, 2), places[None] + offsets[:, None].astype(np.int32))
 
-    def wanted(self, key: Array, task: Task, members: Members, candidates: Array) -> Array:
-        """For each individual, the set of its candidates' slots that its tree yields."""
+    def priorities(self, key: Array, task: Task, members: Members, candidates: Array) -> tuple[Array, int]:
+        """`[slots, methods, population]`: the numbers of which each method keeps the least, and their bits."""
         length, score = self.coding(task).length, members.score
         width = max(length.bit_length(), (self.population - 1).bit_length(), _LEAST_PRIORITY_BITS)
         ranks = take(ordering.positions(score.keys), candidates)
@@ -75,15 +75,18 @@ class SelfChoosing(Genetic):
             "nearest": distances,
             "farthest": length - distances,
         }
-        priorities = jnp.stack([by_method[method].astype(jnp.uint32) for method in trees.METHODS], axis=1)
-        return trees.interpret(members.traits, priorities, width)
+        return jnp.stack([by_method[method].astype(jnp.uint32) for method in trees.METHODS], axis=1), width
+
+    def wanted(self, key: Array, task: Task, members: Members, candidates: Array) -> Array:
+        """For each individual, the set of its candidates' slots that its tree yields."""
+        return trees.interpret(members.traits, *self.priorities(key, task, members, candidates))
 
     def choosers(self, key: Array, members: Members, candidates: Array, wanted: Array) -> tuple[Array, Array]:
         """Each child's first parent, and the set of slots from which that parent's mate comes."""
         raise NotImplementedError
 
     def propose(self, key: Array, task: Task, search: Search) -> Batch:
-        keys, members = iter(random.split(key, 10)), search.members
+        keys, members = iter(random.split(key, 7)), search.members
         candidates = self.candidates(next(keys))
         first, choices = self.choosers(
             next(keys), members, candidates, self.wanted(next(keys), task, members, candidates)

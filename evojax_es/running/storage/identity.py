@@ -15,11 +15,12 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.running.preparation import Setup
 
 
-def of(setup: Setup, algorithms: Sequence[Algorithm], seeds: np.ndarray) -> dict[str, str]:
+def of(setup: Setup, algorithms: Sequence[Algorithm], seeds: np.ndarray, call: str) -> dict[str, str]:
     """A digest of each thing that must not change. The budget may."""
     problem = setup.problem
     objective = setup.objective or (list(_code_of(problem.objective)), problem.args)
     return {
+        "kind of call (run or sweep)": call,
         "precision (x64)": str(problem.host or jax.config.jax_enable_x64),
         "problem": _digest((setup.task, objective)),
         "x0": _digest(setup.x0),
