@@ -150,6 +150,7 @@ def row(name, make):
     seconds, scratch, totals = compile_for_the_card(function, *shapes)
     function, shapes, _ = make(2)
     half = compile_for_the_card(function, *shapes)[1]
+    jax.clear_caches()
     counts = [f"{totals[key] / repeats:,.0f}" for key in ("launches", "trips")]
     estimate = [report.figure(totals["bytes"] / repeats / 1e9), report.figure(1e3 * totals["seconds"] / repeats)]
     cells = [

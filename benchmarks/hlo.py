@@ -95,7 +95,7 @@ class Program:
                 if all(user.kind == "dynamic-update-slice" and user.operands[0] == name for user in users):
                     moved -= parameter.bytes()
                 elif all(user.kind in _PARTIAL_READS for user in users):
-                    moved += sum(user.bytes() for user in users)
+                    moved += min(sum(user.bytes() for user in users), parameter.bytes())
                 else:
                     moved += parameter.bytes()
         counted = [
@@ -103,4 +103,7 @@ class Program:
             for p in parts
             if p.kind not in _FREE | {"dynamic-update-slice"}
         ]
-        return max(moved, 0), sum(part.elements() for part in counted) / OPERATIONS_PER_SECOND
+        # Two shifts and an or are one instruction, a rotation.
+        rotations = [p for p in parts if p.kind == "or" and all("shift" in inner[name].kind for name in p.operands)]
+        operations = sum(part.elements() for part in counted) - 2 * sum(part.elements() for part in rotations)
+        return max(moved, 0), operations / OPERATIONS_PER_SECOND

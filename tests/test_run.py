@@ -130,7 +130,7 @@ def test_a_noisy_objective_is_solved_and_judged_on_fresh_keys():
     def noisy(x, key):
         return jnp.sum((x - 1 + 0.1 * jax.random.normal(key, x.shape)) ** 2)
 
-    result = es.run(es.Problem(noisy, es.Real(-5, 5, 3), stochastic=True))
+    result = es.run(es.Problem(noisy, es.Real(-5, 5, 3), stochastic=True), es.MMES())
     assert result.f == pytest.approx(np.sum((np.asarray(result.x) - 1) ** 2) + 0.03, rel=0.3)
     assert result.f < 0.2
     assert result.evaluations == 14 + 100 * result.generations + 100
@@ -193,7 +193,7 @@ jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has starte
         (lambda: es.run(SPHERE, es.MMES), "an instance such as MMES"),
         (lambda: es.run(sum), "must be a Problem"),
         (lambda: es.run(es.Problem(None, es.Real())), "no objective"),
-        (lambda: es.run(SPHERE, evaluations=5), "evaluations must be at least 14 for MMES to start, got 5"),
+        (lambda: es.run(SPHERE, es.MMES(), evaluations=5), "evaluations must be at least 14 for MMES to start, got 5"),
         (lambda: es.run(SPHERE, generations=-1), "generations must be a whole number of at least 0, got -1"),
         (lambda: es.run(SPHERE, seed=-1), "seed must be"),
         (lambda: es.run(SPHERE, target=np.nan), "target must be"),

@@ -5,6 +5,7 @@ independent draws from one key gives each its own `stream`, which costs nothing.
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,11 @@ from jax.typing import ArrayLike, DTypeLike
 
 from evojax_es_kernels.bits import trim, unpack, word_count
 from evojax_es_kernels.elementwise import LANES, sin_pi
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import choose, materialize
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
+_LEAST_WORTH_A_KERNEL = 1024
 
 
 def words_of(key: Array) -> Array:
@@ -73,11 +75,32 @@ def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream:
     """Standard normal values, by Box–Muller. They have float32's resolution in any dtype, and reach 6.7 deviations."""
     size = math.prod(shape)
     grid = (2, -(-size // (2 * LANES)) * LANES if size > 4 else -(-size // 2))
-    for_radius, for_angle = jnp.split(words(key, grid, stream), 2)
+    by_rows, by_counters = (partial(way, grid, stream) for way in (_normal_by_rows, _normal_by_counters))
+    drawn = by_rows(key) if size < _LEAST_WORTH_A_KERNEL else choose(key, cpu=by_rows, accelerator=by_counters)
+    return drawn.reshape(-1)[:size].reshape(shape).astype(dtype)
+
+
+def _box_muller(for_radius: Array, for_angle: Array, phase: ArrayLike) -> Array:
     radius = jnp.sqrt(-2 * jnp.log((for_radius.astype(jnp.float32) + 0.5) * 2.0**-32))
-    half_turns = lax.bitcast_convert_type(for_angle, jnp.int32).astype(jnp.float32) * 2.0**-31
-    cosine_and_sine = sin_pi(half_turns + jnp.where(lax.broadcasted_iota("uint32", grid, 0) == 0, 0.5, 0))
-    return materialize(radius * cosine_and_sine).reshape(-1)[:size].reshape(shape).astype(dtype)
+    return radius * sin_pi(lax.bitcast_convert_type(for_angle, jnp.int32).astype(jnp.float32) * 2.0**-31 + phase)
+
+
+def _normal_by_rows(grid: tuple[int, int], stream: int, key: Array) -> Array:
+    """A row of cosines and a row of sines."""
+    for_radius, for_angle = jnp.split(words(key, grid, stream), 2)
+    return materialize(
+        _box_muller(for_radius, for_angle, jnp.where(lax.broadcasted_iota("uint32", grid, 0) == 0, 0.5, 0))
+    )
+
+
+def _normal_by_counters(grid: tuple[int, int], stream: int, key: Array) -> Array:
+    """The same values from one kernel, in which each thread encrypts two counters and writes four values."""
+    counter = lax.iota("uint32", grid[1] // 2)
+    radii, angles = (threefry(words_of(key), jnp.full_like(counter, stream), counter + n) for n in (0, len(counter)))
+    rows = materialize(
+        [[_box_muller(*pair, phase) for pair in zip(radii, angles, strict=True)] for phase in (0.5, 0.0)]
+    )
+    return jnp.stack([jnp.stack(row, axis=1) for row in rows]).reshape(grid)
 
 
 def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream: int = 1) -> Array:

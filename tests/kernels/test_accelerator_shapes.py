@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import evojax_es as es
-from evojax_es_kernels import dominance, ordering, platform
+from evojax_es_kernels import dominance, ordering, platform, random
 
 pytestmark = pytest.mark.xdist_group("accelerator")
 
@@ -43,6 +43,13 @@ def test_flips_are_binomial_and_independent(rate):
     together = flips[:, :70].T.astype(float) @ flips[:, :70]
     expected = 20_000 * np.where(np.eye(70), rate, rate**2)
     assert np.all(abs(together - expected) <= 5 * np.sqrt(expected * (1 - expected / 20_000)) + 3 * (0.01 < rate < 1))
+
+
+def test_normal_draws_are_box_muller_of_the_same_words():
+    for_radius, for_angle = np.asarray(random.words(jax.random.key(0), (2, 1008)))
+    radius, angle = np.sqrt(-2 * np.log((for_radius + 0.5) / 2**32)), 2 * np.pi * (for_angle / 2**32)
+    expected = (radius * [np.cos(angle), np.sin(angle)]).ravel()[:2001]
+    np.testing.assert_allclose(jax.jit(lambda key: random.normal(key, (2001,)))(jax.random.key(0)), expected, atol=1e-4)
 
 
 def test_nearest_units_with_near_ties():

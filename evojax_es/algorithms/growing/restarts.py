@@ -13,12 +13,14 @@ from evojax_es.core.task import Task
 
 _MOST_GROWTH = 64
 _FLAT_GENERATIONS = 10
+_CREEP = 1e-3
 
 
 class Attempt(Node):
     """The present start."""
 
     record: Score
+    to_beat: Score  # the record of the starts before
     latest: Score  # the best of the last generation
     stale: Array  # generations since the record
     flat: Array  # generations in a row whose best value was that of the one before
@@ -44,31 +46,42 @@ class Restarts(Ladder):
 
     def first_plan(self, task: Task) -> Attempt:
         worst = take(task.unknown(1), 0)
-        return Attempt(worst, worst, *jnp.zeros(3, jnp.int32))
+        return Attempt(worst, worst, worst, *jnp.zeros(3, jnp.int32))
 
     def schedule(self, task: Task, climb: Climb, turn: Turn) -> Climb:
         attempt, inner = climb.plan, self.at(turn.level).inner
         best = take(turn.offspring, turn.offspring.argbest())
         improved = turn.was_first | (best.beats(attempt.record) & ~_alike(best, attempt.record))
         stale = jnp.where(improved, 0, attempt.stale + 1)
-        flat = jnp.where(_alike(best, attempt.latest) & ~turn.was_first, attempt.flat + 1, 0)
+        # A start that creeps along far behind an earlier one need not be followed to the last digit.
+        is_behind = attempt.to_beat.beats(best) & (attempt.to_beat.feasible == best.feasible) & ~best.failed
+        slack = jnp.where(is_behind, _CREEP * (best.cost - attempt.to_beat.cost), 0)
+        flat = jnp.where(_alike(best, attempt.latest, slack) & ~turn.was_first, attempt.flat + 1, 0)
         patience = self.patience or min(int(100 + 100 * task.layout.count() ** 1.5 / inner.batch_size), 2**30)
         flat_enough = flat >= _FLAT_GENERATIONS + 30 * task.layout.count() // inner.batch_size
         ends = flat_enough | (stale >= patience) | (turn.evaluations == 0) | inner.has_converged(task, turn.search)
 
         following = min(turn.level + 1, len(self.sizes) - 1)
         restarts = attempt.restarts + ends.astype(jnp.int32)
+        record = where(improved, best, attempt.record)
         return climb.replace(
-            plan=Attempt(where(improved, best, attempt.record), best, stale, flat, restarts),
+            plan=Attempt(
+                record,
+                where(ends & record.beats(attempt.to_beat), record, attempt.to_beat),
+                best,
+                stale,
+                flat,
+                restarts,
+            ),
             due=jnp.where(ends, following, turn.level).astype(jnp.int32),
             started=climb.started.at[following].set(climb.started[following] & ~ends),
             readings=climb.readings | {"restarts": attempt.restarts.astype(float)},
         )
 
 
-def _alike(one: Score, other: Score) -> Array:
-    """Equal, but for rounding."""
+def _alike(one: Score, other: Score, slack: Array | float = 0.0) -> Array:
+    """Equal, but for rounding and the slack."""
     first, second = one.cost, other.cost
     resolution = max(4 * float(jnp.finfo(first.dtype).eps), 1e-13)
-    close = (first == second) | (abs(first - second) <= resolution * jnp.minimum(abs(first), abs(second)))
+    close = (first == second) | (abs(first - second) <= slack + resolution * jnp.minimum(abs(first), abs(second)))
     return close & (one.feasible == other.feasible)
