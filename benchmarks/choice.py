@@ -78,7 +78,8 @@ def table(algorithms, problems):
         task = problem.prepare()[0]
         medians = [np.nan if one.misfit(task) else np.median(gaps(problem, one, evaluations)) for one in algorithms]
         digits = 3 if task.objectives > 1 else 2
-        texts = ["–" if np.isnan(m) else "infeasible" if np.isinf(m) else f"{abs(m):.{digits}g}" for m in medians]
+        rounded = [float(f"{abs(median):.{digits}g}") for median in medians]
+        texts = ["–" if np.isnan(m) else "infeasible" if np.isinf(m) else f"{m:,.7g}" for m in rounded]
         cells = [f"**{text}**" if text == texts[np.nanargmin(medians)] else text for text in texts]
         rows.append([name, f"{evaluations:,}", *cells, f"`{name_of(default_algorithm(task))}`"])
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)

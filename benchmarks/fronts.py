@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.job import Job, Trial
 
-GENERATIONS = 50
+GENERATIONS = {128: 250, 1024: 50, 4096: 10}  # by population
 
 
 def points(kind, shape, turn):
@@ -51,7 +51,9 @@ def ours(name, population):
 
     algorithm = es.MMES(offspring=population) if name == "MMES" else es.NSGA2(population)
     return Trial(
-        lambda turn: np.asarray(es.run(es.problems.dtlz2(12), algorithm, seed=turn, generations=GENERATIONS).f),
+        lambda turn: np.asarray(
+            es.run(es.problems.dtlz2(12), algorithm, seed=turn, generations=GENERATIONS[population]).f
+        ),
         hypervolume,
     )
 
@@ -80,7 +82,7 @@ def torch_nsga2(library, population):
         workflow.init_step()
 
     def run(_):
-        for _ in range(GENERATIONS):
+        for _ in range(GENERATIONS[population]):
             step()
         return workflow.algorithm.fit.cpu().numpy()
 
@@ -94,22 +96,23 @@ def pymoo_nsga2(population):
 
     problem = get_problem("dtlz2", n_var=12, n_obj=3)
     return Trial(
-        lambda turn: minimize(problem, NSGA2(population), ("n_gen", GENERATIONS + 1), seed=turn).F, hypervolume
+        lambda turn: minimize(problem, NSGA2(population), ("n_gen", GENERATIONS[population] + 1), seed=turn).F,
+        hypervolume,
     )
 
 
 def jobs():
-    for population in (128, 1024, 4096):
+    for population, generations in GENERATIONS.items():
         contenders = {
             **{f"evojax-es `{name}`": partial(ours, name, population) for name in ("NSGA2", "MMES")},
             "EvoMO": partial(torch_nsga2, "evomo", population),
             "EvoX": partial(torch_nsga2, "evox", population),
             "pymoo": partial(pymoo_nsga2, population),
         }
-        if population > 1024:
-            # Several times slower than EvoMO at 1,024, they take minutes here.
+        if population != 1024:
+            # Several times slower than EvoMO, they would only add minutes.
             del contenders["EvoX"], contenders["pymoo"]
-        yield Job("objectives", f"population {population:,}", contenders, rounds=3)
+        yield Job("objectives", f"population {population:,}, {generations} generations", contenders, rounds=3)
 
     usual = [(2048, 3), (2048, 5), (16_384, 2), (16_384, 3), (16_384, 5), (16_384, 10), (1024, 256, 3)]
     others = [("uniform", (201, 3)), ("one front", (5001, 3)), ("many fronts", (5001, 4)), ("many ties", (9999, 3))]

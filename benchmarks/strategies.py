@@ -112,6 +112,7 @@ def evosax_steps(name, work, host=False):
     algorithm = getattr(algorithms, name)(offspring, jnp.zeros(work.size), **options)
     params = algorithm.default_params
     params = params.replace(std_init=step) if hasattr(params, "std_init") else params
+    params = params.replace(elitism=False) if name == "DifferentialEvolution" else params
     populated = name in ("SimpleGA", "DifferentialEvolution", "PSO")
 
     def start(key):
@@ -175,9 +176,9 @@ def jobs():
             yield shaped("baselines", kind(offspring), runs, *rest, rounds=3)
 
     for name in RIVALS:
-        work = Work(getattr(es, name)(), 17, 5000 if name == "OnePlusOneES" else 500)
+        work = Work(getattr(es, name)(), 17, 5000 if name == "OnePlusOneES" else 1000)
         brief = work._replace(generations=200)
-        yield job("interfaces", "`sweep` of 100", work._replace(runs=100), rounds=3)
+        yield job("interfaces", "`sweep` of 100", work._replace(runs=100, generations=work.generations // 5), rounds=3)
         yield job("interfaces", "`run`", work, our_run)
         yield job("interfaces", "ask and tell in `scan`", work, partial(scanned, our_steps))
         yield job("interfaces", "ask and tell from Python", brief, partial(looped, our_steps), looped, rounds=5)

@@ -20,6 +20,9 @@ from evojax_es.core.task import Task, as_evaluation
 from evojax_es_kernels import random
 from evojax_es_kernels.platform import compiled
 
+# What each step changes in a state. A call from Python pays for every array that a program returns.
+ASKED, _TOLD = ("key", "live", "asked"), ("search", "answer", "counts", "initial")
+
 
 class Algorithm(Node):
     """The base of every algorithm. A subclass is a frozen dataclass and a pytree.
@@ -32,6 +35,7 @@ class Algorithm(Node):
     needs_bounds: ClassVar[bool] = False
     ends_when_idle: ClassVar[bool] = True  # a generation without a live row ends the run
     uneven: ClassVar[bool] = False  # its runs differ so much in cost that a CPU does better to take them in turn
+    costly_start: ClassVar[bool] = False  # one run's start fills a core's cache
     abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     def __post_init__(self) -> None:
@@ -142,14 +146,14 @@ class Algorithm(Node):
 
     def ask(self, state: State) -> tuple[Any, State]:
         """The next batch of candidates. `state.live` marks the rows that count."""
-        arrays, state = _ask(self, state)
-        return state.task.layout.assemble(arrays), state
+        arrays, changes = _ask(self, state)
+        return state.task.layout.assemble(arrays), state.replace(**changes)
 
     def tell(self, state: State, values: Any) -> State:
         """Learn the values of the last `ask`: an array or an `Evaluation`, with a row for each candidate."""
         if state.asked is None:
             raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
-        return _tell(self, state, as_evaluation(values))
+        return state.replace(asked=None, **_tell(self, state, as_evaluation(values)))
 
 
 def inner_algorithm(default: Algorithm, help: str) -> Any:
@@ -259,7 +263,7 @@ def _init(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None
 
 
 @compiled()
-def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], State]:
+def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], dict[str, Any]]:
     algorithm = algorithm.resolve(state.task).for_budget(None)
     asked = ask_offspring(algorithm, state)
     batch = asked.asked
@@ -271,15 +275,15 @@ def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], State]:
         variables, live, key = where(initial.pending, first, (batch.variables, asked.live, asked.key))
         batch = batch.replace(variables=variables)
         asked = asked.replace(key=key, live=live, asked=batch)
-    return state.task.layout.decode(batch.variables), asked
+    return state.task.layout.decode(batch.variables), asked.part(ASKED)
 
 
 @compiled()
-def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> State:
+def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> dict[str, Any]:
     algorithm = algorithm.resolve(state.task).for_budget(None)
     score = state.task.score(values, algorithm.batch_size)
     if (initial := state.initial) is None:
-        return _strongly_typed(tell_offspring(algorithm, state, score))
+        return _strongly_typed(tell_offspring(algorithm, state, score)).part(_TOLD)
 
     def tell_initial() -> State:
         size = len(initial.population)
@@ -289,7 +293,8 @@ def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> State:
         begun = begin(algorithm, state.task, state.key, population, lax.iota("int32", size) < told, initial.prepared)
         return begun.replace(live=state.live, initial=Initial(population, told, initial.prepared))
 
-    return _strongly_typed(lax.cond(initial.pending, tell_initial, lambda: tell_offspring(algorithm, state, score)))
+    told = lax.cond(initial.pending, tell_initial, lambda: tell_offspring(algorithm, state, score))
+    return _strongly_typed(told).part(_TOLD)
 
 
 def _strongly_typed(state: State) -> State:

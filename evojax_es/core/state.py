@@ -1,7 +1,7 @@
 """The state of a search: an algorithm's own part, and the books that are kept for every algorithm alike."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -79,6 +79,16 @@ class State(Node):
     @property
     def failures(self) -> Any:
         return wide.read(self.counts)[..., 2][()]
+
+    def part(self, names: tuple[str, ...]) -> dict[str, Any]:
+        """These fields, as `replace` takes them."""
+        return {name: getattr(self, name) for name in names}
+
+    def replace(self, **changes: Any) -> Self:
+        # A state has nothing to check, and a loop in Python does this twice in each generation.
+        state = object.__new__(type(self))
+        vars(state).update(vars(self), **changes)
+        return state
 
     def __repr__(self) -> str:
         if not isinstance(self.counts, np.ndarray | jax.Array) or is_traced(self.counts) or self.task is None:

@@ -62,6 +62,8 @@ class Task(Node):
 
 def as_evaluation(values: Any) -> Evaluation:
     """What an objective returned, or what `tell` was given, as an `Evaluation` of arrays."""
+    if isinstance(values, jax.Array) and values.dtype.kind != "c":
+        return Evaluation(values)
     if isinstance(values, list | tuple) and any(isinstance(row, Evaluation) for row in values):
         rows = [as_evaluation(row) for row in values]
         if len({jax.tree.structure(row) for row in rows}) > 1:

@@ -5,20 +5,19 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.algorithm import ASKED, Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score
 from evojax_es.core.layout import Layout, Variables
-from evojax_es.core.state import State
 from evojax_es.core.task import Task, as_evaluation
 from evojax_es.running import engine
 from evojax_es.running.block import Block
-from evojax_es.running.engine import Job, Log, Progress, Runs
+from evojax_es.running.engine import Job, Progress, Runs
 from evojax_es.running.preparation import precision
 from evojax_es.running.result import Result
 from evojax_es_kernels.platform import compiled
@@ -28,23 +27,31 @@ def _precise(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     return precision()(compiled(*static)(function))
 
 
-def _ask_decoded(algorithm: Algorithm, job: Job, progress: Progress) -> tuple[list[Any], Array, Array | None, State]:
-    variables, asked = engine.ask(algorithm, job, progress)
-    return job.task.layout.decode(variables), asked.live, engine.noise_key(job.task, asked.key), asked
+class Asked(NamedTuple):
+    """A generation that waits for its values."""
+
+    arrays: list[Any]
+    noise_key: Array | None
+    state: dict[str, Any]
 
 
-def _tell_values(
-    algorithm: Algorithm, job: Job, progress: Progress, log: Log, asked: State, values: Evaluation
-) -> tuple[Progress, Log]:
-    progress = engine.tell(algorithm, job, progress, asked, job.task.score(values, algorithm.batch_size))
-    return progress, log.write(progress, progress.generation)
+def _ask_decoded(algorithm: Algorithm, job: Job, progress: Progress) -> Asked:
+    variables, state = engine.ask(algorithm, job, progress)
+    return Asked(job.task.layout.decode(variables), engine.noise_key(job.task, state.key), state.part(ASKED))
+
+
+def _tell_and_ask(algorithm: Algorithm, job: Job, runs: Runs, asked: Any, values: Evaluation) -> tuple[Runs, Asked]:
+    """One program for both, since a call costs more than a small generation."""
+    (progress, log), score = runs, job.task.score(values, algorithm.batch_size)
+    progress = engine.tell(algorithm, job, progress, progress.state_in(job).replace(**asked), score)
+    return (progress, log.write(progress, progress.generation)), _ask_decoded(algorithm, job, progress)
 
 
 _draw_initial = _precise(engine.draw_initial)
 _begin = _precise(engine.begin)
 _widen = _precise(engine.widen, "levels")
 _ask = _precise(_ask_decoded)
-_tell = _precise(_tell_values)
+_tell = _precise(_tell_and_ask)
 _answer_rows = _precise(engine.answer_rows)
 _average_in = _precise(engine.average_in)
 _conclude = _precise(engine.conclude)
@@ -55,6 +62,10 @@ _score = _precise(Task.score, "rows")
 
 class HostBlock(Block):
     """One run, whose result holds NumPy arrays."""
+
+    _level = -1  # of the generation that is asked
+    _rung: Algorithm
+    _asked: Asked
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
         return precision()
@@ -87,11 +98,14 @@ class HostBlock(Block):
 
     def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
         (algorithm, job), (progress, log), before = self._on_device, runs, time.perf_counter()
-        if (level := int(engine.due(progress, np))) >= engine.levels(progress):
-            progress = _widen(algorithm, job, progress, levels=level + 1)
-        rung = engine.at(algorithm, level)
-        arrays, live, key, asked = _ask(rung, job, progress)
-        runs = _tell(rung, job, progress, log, asked, self._evaluate(arrays, np.asarray(live), key))
+        if (level := int(engine.due(progress, np))) != self._level:
+            if level >= engine.levels(progress):
+                progress = _widen(algorithm, job, progress, levels=level + 1)
+            self._level, self._rung = level, engine.at(algorithm, level)
+            self._asked = _ask(self._rung, job, progress)
+        arrays, key, state = self._asked
+        values = self._evaluate(arrays, np.asarray(state["live"]), key)
+        runs, self._asked = _tell(self._rung, job, (progress, log), state, values)
         return runs, time.perf_counter() - before
 
     def finish(self, runs: Runs) -> Result:
@@ -99,6 +113,7 @@ class HostBlock(Block):
         for repeat in range(self.job.limits.repeats):
             again = self._score(_answer_rows(job, progress), progress.state.key, repeat + 1)
             progress = _average_in(progress, again, np.int32(repeat))
+        vars(self).pop("_asked", None)
         return jax.device_get(_conclude(algorithm, job, self.seed_words, progress, log))
 
     def so_far(self, runs: Any) -> Result:

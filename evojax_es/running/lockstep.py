@@ -63,6 +63,8 @@ def start(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_words
         score = _score(job, objective, variables, engine.noise_key(job.task, words))
         return engine.begin(algorithm, job, words, Population(variables, score))
 
+    if seed_words.ndim > 1 and job.on_cpu and algorithm.costly_start:
+        return lax.map(lambda run: one(*run), (algorithm, seed_words))
     return each_run(one, seed_words.ndim > 1)(algorithm, seed_words)
 
 

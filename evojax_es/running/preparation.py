@@ -31,7 +31,7 @@ _MOST_FOR_A_FULL_COVARIANCE = 100
 @contextlib.contextmanager
 def precision() -> Iterator[None]:
     """For a host objective, the context of everything else: float64, on the CPU."""
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.enable_x64(True), jax.default_device("cpu"):
         yield
 
 

@@ -61,6 +61,8 @@ class MappedSearch(Search):
 class GASOM(TournamentGenetic):
     """Fitness is the objective's rank plus the rank by novelty. The least visited regions are reseeded."""
 
+    costly_start = True
+
     map_rows: int = count(10, "The rows of the map.")
     map_columns: int = count(10, "Its columns.")
     lattice: str = choice("rectangular", som.LATTICES, "Its lattice.")
