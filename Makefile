@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
+# These test the code that users get from the compiler. The others compile quickly, without its optimizations.
+KERNEL_TESTS = tests/kernels tests/test_operators.py tests/test_bit_operators.py tests/test_pareto.py tests/test_som.py
 # Further requirements for the test environment, such as jax==0.10.2.
 PINS ?=
 
@@ -10,7 +12,8 @@ demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
 
 test: contract
-	$(PYTEST) tests --ignore tests/contract
+	$(PYTEST) $(KERNEL_TESTS)
+	QUICK_COMPILE=1 $(PYTEST) tests $(addprefix --ignore ,tests/contract $(KERNEL_TESTS))
 
 contract: $(VENV)/has-test
 	QUICK_COMPILE=1 $(PYTEST) tests/contract

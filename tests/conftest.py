@@ -7,7 +7,7 @@ import pytest
 
 matplotlib.use("Agg")
 if os.environ.get("QUICK_COMPILE"):
-    # The contract suite is hundreds of small programs, and nearly all of its time is compiling them.
+    # The tests are thousands of small programs, and nearly all of their time is compiling them.
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     if jax.__version_info__ < (0, 11):
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"

@@ -9,6 +9,7 @@ import pytest
 
 import evojax_es as es
 from evojax_es.cli import main
+from evojax_es.core.algorithm import catalogue
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,6 +48,20 @@ def test_example_programs(program, capsys):
     assert capsys.readouterr().out
 
 
-def test_every_public_name_is_in_the_manual():
+def test_every_public_name_and_field_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    assert [name for name in [*es.__all__, *es.problems.__all__] if not re.search(rf"\b{name}\b", manual)] == []
+    names = [*es.__all__, *es.problems.__all__, *es.plots.__all__]
+    names += [name for kind in catalogue().values() for name in vars(kind())]
+    for module in (es.mutation, es.recombination, es.selection, es.mating, es.pareto, es.som, es.gray, es.schema):
+        names += [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+    public = [name for name in names if not name.startswith(("_", "check_"))]
+    assert [name for name in public if not re.search(rf"\b{name}\b", manual)] == []
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M) if anchor else [""]
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
