@@ -83,7 +83,7 @@ class Program:
         kinds = {part.kind for part in inner.values()}
         if "gemm" in one.attributes or "matmul" in one.attributes or "dot" in kinds:
             # For m×k by k×n, the three sizes multiply to (mkn)². That overrates a batch of products.
-            products = math.sqrt(inputs[0].elements() * inputs[-1].elements() * one.elements())
+            products = math.sqrt(inputs[0].elements() * inputs[1].elements() * one.elements())
             return sum(part.bytes() for part in [one, *inputs]), 2 * products / PRODUCT_OPERATIONS_PER_SECOND
         if not inner:
             passes = SORT_PASSES if one.kind == "sort" or "Sort" in one.attributes else 1

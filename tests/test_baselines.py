@@ -98,6 +98,12 @@ def test_de_is_its_equations(base, x64):
     np.testing.assert_array_equal(after.points, np.where((f <= old)[:, None], x, own))
 
 
+@pytest.mark.parametrize("algorithm", [es.DE(7, crossover_rate=1), es.NSGA2(7, crossover_rate=0, mutation_rate=1)])
+def test_a_schedule_multiplies_the_weight_or_the_rate(algorithm):
+    before, _, x, _, _ = one_generation(algorithm.replace(schedule=lambda generation: 1.0 * (generation != 3)), BOXED)
+    assert np.isin(x, jax.tree.leaves(before)[0]).all()
+
+
 def test_pso_is_its_equations(x64):
     before, key, x, f, after = one_generation(es.PSO(7), BOXED)
     (r, s), old, here = np.asarray(random.uniform(key, (2, 7, 5))), before.score.objectives[:, 0], before.positions

@@ -123,3 +123,14 @@ def test_a_restart_without_bounds_starts_at_x0():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_restart_does_not_lose_a_noisy_problems_answer():
+    algorithm = es.Restarts(es.SNES(4), growth=1, patience=20)
+    state, errors = algorithm.init(jax.random.key(0), es.Problem(None, es.Real(-5, 5), stochastic=True)), []
+    for noise in np.random.default_rng(0).normal(0, 0.01, 200):
+        x, state = algorithm.ask(state)
+        state = algorithm.tell(state, x**2 + noise)
+        errors.append(abs(state.x))
+    assert state.search.plan.restarts > 1
+    assert max(errors[40:]) < 0.3

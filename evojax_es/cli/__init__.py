@@ -27,6 +27,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         message = error.format_message()
     except (ValueError, TypeError, OSError, MemoryError) as error:
-        message = str(error)
+        message = ". ".join([str(error), *getattr(error, "__notes__", [])])
     print("evojax-es:", " ".join(message.split()), file=sys.stderr)
     return 2

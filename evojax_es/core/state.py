@@ -38,14 +38,34 @@ class Initial(Node):
         return self.told < len(self.population)
 
 
-class State(Node):
+class Counted:
+    """What has `counts`: evaluations, generations and failures, in two words each."""
+
+    counts: Any
+
+    @property
+    def evaluations(self) -> Any:
+        return wide.read(self.counts)[..., 0][()]
+
+    @property
+    def generations(self) -> Any:
+        """The generations after the initial population."""
+        return wide.read(self.counts)[..., 1][()]
+
+    @property
+    def failures(self) -> Any:
+        """The evaluations that gave NaN or an infinitely bad value."""
+        return wide.read(self.counts)[..., 2][()]
+
+
+class State(Node, Counted):
     """Where a search stands. It holds neither the objective nor its `args`."""
 
     key: Array
     task: Task
     search: Any  # the algorithm's own
     answer: Population  # the best candidate; for several objectives, the algorithm's survivors
-    counts: Array  # evaluations, generations and failures, in two words each
+    counts: Array
     live: Array  # which rows of the last `ask` count
     initial: Initial | None = None
     asked: Batch | None = None
@@ -66,19 +86,6 @@ class State(Node):
         if not hasattr(self.search, "centre"):
             raise AttributeError(NO_MEAN)
         return self.task.layout.assemble(self._read(_mean_of, self.search))
-
-    @property
-    def evaluations(self) -> Any:
-        return wide.read(self.counts)[..., 0][()]
-
-    @property
-    def generations(self) -> Any:
-        """The generations after the initial population."""
-        return wide.read(self.counts)[..., 1][()]
-
-    @property
-    def failures(self) -> Any:
-        return wide.read(self.counts)[..., 2][()]
 
     def part(self, names: tuple[str, ...]) -> dict[str, Any]:
         """These fields, as `replace` takes them."""

@@ -43,6 +43,7 @@ class Block:
         self.runs: Runs | None = None
         self.result: Result | None = None
         self.seconds_spent = 0.0
+        self.sharers = 1  # the blocks that use the device's memory at one time
 
     def context(self) -> AbstractContextManager[Any]:
         """What the block's programs are traced and run in."""

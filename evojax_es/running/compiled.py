@@ -25,7 +25,6 @@ _compiled: dict[tuple[int, range], int] = {}
 class CompiledBlock(Block):
     """It runs on the default device of the thread that works on it, or on its job's mesh."""
 
-    sharers = 1  # the blocks that use the device's memory at one time
     _stage = -1
     _steps = 1
 

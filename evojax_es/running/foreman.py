@@ -11,7 +11,7 @@ import jax
 
 from evojax_es.running import hosts
 from evojax_es.running.block import Block
-from evojax_es.running.compiled import SECONDS_BETWEEN_RETURNS, CompiledBlock
+from evojax_es.running.compiled import SECONDS_BETWEEN_RETURNS
 from evojax_es.running.plan import Plan
 from evojax_es.running.progress import Bar
 from evojax_es.running.storage import checkpoint as checkpoints
@@ -43,6 +43,7 @@ class Foreman:
             self._blocks = [block for block, is_mine in pairs if is_mine]
             workers = [device for device in workers if device.process_index == jax.process_index()]
         self._workers, self._stop = workers[: len(self._blocks)], threading.Event()
+        self._whole_memory = threading.Lock()
         self._records: dict[Block, dict[str, Any]] = {}  # of the ended blocks
 
     def see_through(self, wrap: Callable[[list[Block]], Any]) -> Any:
@@ -72,15 +73,17 @@ class Foreman:
             started[-1].restore(record)
         return started
 
-    def _work(self, block: Block, device: Any, tick: Callable[[], None]) -> None:
-        if isinstance(block, CompiledBlock):
-            block.sharers = self._workers.count(device) if block.padded > 1 else 1
+    def _work(self, block: Block, device: Any, tick: Callable[[], None], alone: bool = False) -> None:
+        block.sharers = 1 if alone else self._workers.count(device)
         try:
             with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
                 block.work(self._seconds, self._stop, tick)
         except MemoryError:
-            if block.runs or block.padded == 1:
+            if block.runs or block.padded == block.sharers == 1:
                 raise
+            if block.padded == 1:
+                with self._whole_memory:
+                    return self._work(block, device, tick, alone=True)
             # The objective needs more room than the candidates let on.
             pieces = self._plan.cut(block.places, max(block.padded // 4, 1))
             self._blocks += pieces

@@ -13,7 +13,7 @@ from evojax_es.core.fields import is_traced
 from evojax_es.core.layout import Form, Layout
 from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
-from evojax_es.core.state import NO_MEAN, State
+from evojax_es.core.state import NO_MEAN, Counted, State
 from evojax_es.running.history import History
 from evojax_es.running.status import Status
 from evojax_es.running.storage import archive
@@ -21,7 +21,7 @@ from evojax_es.running.storage import archive
 _COUNTS = "evaluations", "generations", "failures"
 
 
-class Result(Node):
+class Result(Node, Counted):
     """A finished run, as a pytree. Values are in the user's sign and units.
 
     With several objectives, `x`, `f`, `feasible`, `violation` and `on_front` have a row for each final individual.
@@ -53,20 +53,6 @@ class Result(Node):
         if self.mean_arrays is None:
             raise AttributeError(NO_MEAN)
         return self.form.assemble(self.mean_arrays)
-
-    @property
-    def evaluations(self) -> Any:
-        return wide.read(self.counts)[..., 0][()]
-
-    @property
-    def generations(self) -> Any:
-        """The generations after the initial population."""
-        return wide.read(self.counts)[..., 1][()]
-
-    @property
-    def failures(self) -> Any:
-        """The evaluations that gave NaN or an infinitely bad value."""
-        return wide.read(self.counts)[..., 2][()]
 
     @property
     def seed(self) -> Any:

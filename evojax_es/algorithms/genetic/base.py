@@ -103,8 +103,8 @@ class Genetic(Populated):
 
     def mutate(self, key: Array, task: Task, search: Search, chromosomes: Array) -> Array:
         """The chromosomes with their bits flipped at this generation's rate."""
-        factor = 1 if self.schedule is None else self.schedule(search.generation)
-        return mutation.bit_flip(key, chromosomes, self.coding(task).length, self.mutation_rate * factor)
+        rate = self.scheduled(self.mutation_rate, search.generation)
+        return mutation.bit_flip(key, chromosomes, self.coding(task).length, rate)
 
     def survive(self, parents: Members, offspring: Members) -> Members:
         """The next population."""

@@ -48,7 +48,8 @@ class Climb(Node):
     started: Array  # for every level, whether it has a population; if not, its next generation is a random one
     means: Score  # for every level, of its members
     plan: Any  # the subclass's own
-    incumbent: Population | None  # for a stochastic problem: the best member of the level with the best mean
+    incumbent: Population | None  # if stochastic: the best member of the population with the best mean, and that mean
+    holder: Array  # that population's level, or −1 if it is gone
     readings: dict[str, Array]
     key: Array
     origin: Array | None  # where reals without a range start
@@ -120,7 +121,8 @@ class Ladder(Wrapper):
             started=jnp.zeros(len(self.sizes), bool),
             means=task.unknown(len(self.sizes)),
             plan=self.first_plan(task),
-            incumbent=population.best() if task.stochastic else None,
+            incumbent=population.best().replace(score=take(task.unknown(1), 0)) if task.stochastic else None,
+            holder=jnp.int32(-1),
             readings={},
             key=words,
             origin=None if reals is None else reals[:1],
@@ -224,16 +226,18 @@ class Rung(Algorithm):
         """Enter this level's new state, and let the ladder schedule the next generation."""
         inner, level = self.inner, self.level
         members = inner.survivors(task, own, offspring)
-        mean, incumbent = members.score.mean(), climb.incumbent
+        mean, incumbent, holder = members.score.mean(), climb.incumbent, climb.holder
         if incumbent is not None:
-            leads = mean.no_worse_than(take(climb.means, climb.means.argbest())) | (climb.means.argbest() == level)
-            incumbent = where(leads & ~mean.failed, members.best(), incumbent)
+            holder = jnp.where((holder == level) & was_first, -1, holder)
+            leads = (mean.no_worse_than(incumbent.score) | (holder == level)) & ~mean.failed
+            incumbent, holder = where(leads, (members.best().replace(score=mean), level), (incumbent, holder))
         here = np.arange(len(climb.started)) == level
         climb = climb.replace(
             levels=(*climb.levels[:level], climb.levels[level].replace(search=own), *climb.levels[level + 1 :]),
             started=climb.started | here,
             means=where(here, jax.tree.map(lambda array: array[None], mean), climb.means),
             incumbent=incumbent,
+            holder=holder,
             readings=inner.readings(own) | {"population": jnp.asarray(self.ladder.sizes[level], float)},
         )
         return self.ladder.schedule(task, climb, Turn(level, own, offspring.score, members.score, made, was_first))

@@ -7,7 +7,7 @@ from evojax_es.algorithms.distributions.cma import CMAES
 from evojax_es.algorithms.growing.ladder import Climb, Ladder, Turn, growing_sizes
 from evojax_es.core.algorithm import Algorithm, inner_algorithm
 from evojax_es.core.comparison import Score, take, where
-from evojax_es.core.fields import count, fixed_number
+from evojax_es.core.fields import count, fixed_number, refusal
 from evojax_es.core.node import Node
 from evojax_es.core.task import Task
 
@@ -38,6 +38,8 @@ class Restarts(Ladder):
     @property
     def sizes(self) -> list[int]:
         first = self.inner.population_size
+        if first and (self.max_population or first) < first:
+            raise refusal("Restarts.max_population", self.max_population, f"at least the first population, {first}")
         return [1] if first is None else growing_sizes(first, self.growth, self.max_population or _MOST_GROWTH * first)
 
     @property

@@ -1,5 +1,7 @@
 """Differential evolution (Storn and Price)."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -7,7 +9,7 @@ from evojax_es import selection
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.populations.base import Populated
 from evojax_es.core.comparison import Population, Score, take, where
-from evojax_es.core.fields import choice, count, number
+from evojax_es.core.fields import choice, count, function, number
 from evojax_es.core.node import Node
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
@@ -17,6 +19,7 @@ from evojax_es_kernels import random
 class Search(Node):
     points: Array
     score: Score
+    generation: Array
 
 
 class DE(Populated):
@@ -29,15 +32,17 @@ class DE(Populated):
     dither: float = number(0.3, "Each trial adds a uniform share of this to F.", at_least=0)
     crossover_rate: float = number(0.9, "CR, the chance that a variable comes from the mutant.", at_least=0, at_most=1)
     base: str = choice("random", ("random", "best", "current_to_best"), "What the difference is added to.")
+    schedule: Any = function("An optax schedule over generations, which multiplies F.")
 
     def start(self, task: Task, population: Population) -> Search:
         founders = self.founders(population)
-        return Search(Box(task.layout).encode(founders.variables), founders.score)
+        return Search(Box(task.layout).encode(founders.variables), founders.score, jnp.int32(0))
 
     def propose(self, key: Array, task: Task, search: Search) -> Batch:
         box, own = Box(task.layout), search.points
         first, second, third = (take(own, rows) for rows in selection.others(key, self.population, 3))
         weight = self.weight + self.dither * random.uniform(key, (self.population, 1), stream=2)
+        weight = self.scheduled(weight, search.generation)
         best = take(own, search.score.argbest())[None]
         start = {"random": first, "best": best, "current_to_best": own + weight * (best - own)}[self.base]
         # One variable at least comes from the mutant.
@@ -47,7 +52,9 @@ class DE(Populated):
         return Batch(box.decode(trials), notes=trials)
 
     def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
-        return where(offspring.score.no_worse_than(search.score), Search(notes, offspring.score), search)
+        replaces = offspring.score.no_worse_than(search.score)
+        points, score = where(replaces, (notes, offspring.score), (search.points, search.score))
+        return Search(points, score, search.generation + 1)
 
     def survivors(self, task: Task, search: Search, latest: Population) -> Population:
         return Population(Box(task.layout).decode(search.points), search.score)
