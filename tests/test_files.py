@@ -132,7 +132,7 @@ def test_ctrl_c_keeps_the_work(path):
         assert (best.status, best.f < 1e-3) == (es.Status.INTERRUPTED, True)
     table = caught.value.result.table()
     assert es.load(path).table().equals(table)
-    assert (len(table), table.evaluations.min(), len(caught.value.result.summary())) == (1000, 0, 1)
+    assert (len(table), table.evaluations.min(), caught.value.result.summary().unfinished[0]) == (1000, 0, 1000)
 
 
 SCRIPT = """

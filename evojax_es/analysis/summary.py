@@ -52,6 +52,8 @@ def columns(runs: Runs, budget: int | None, target: Any, evaluations: Any, level
     table = {"median": median, "q25": lower, "q75": upper, "ci_low": low, "ci_high": high}
     table |= {"best": sign * np.min(sign * values, axis=1), "runs": runs.shape[1], "feasible": feasible.sum(axis=1)}
     table["failed"] = np.sum(runs.status == Status.FAILED, axis=1)
+    if np.any(unfinished := np.sum(runs.status == Status.INTERRUPTED, axis=1)):
+        table["unfinished"] = unfinished
     table["evaluations"] = np.quantile(made, 0.5, axis=1, method="lower")
 
     ranks = statistics.mean_ranks(sign * values)
