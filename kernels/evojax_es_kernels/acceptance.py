@@ -9,8 +9,11 @@ from evojax_es_kernels.platform import materialize
 
 def of_all_pairs(desired: Array, strings: Array) -> Array:
     """`[J, K]` for `desired[J, L]` and `strings[K, L]` of booleans: one matrix product."""
-    liked = jnp.matmul(2 * desired - 1, strings.astype(desired.dtype).T, precision="highest")
-    return (liked + jnp.sum(1 - desired, axis=1, keepdims=True)) / desired.shape[1]
+    # The constant term rides along as one more locus, which saves a pass over the answer.
+    terms = jnp.concatenate([2 * desired - 1, jnp.sum(1 - desired, axis=1, keepdims=True)], axis=1) / desired.shape[1]
+    return jnp.matmul(
+        terms, jnp.pad(strings.astype(terms.dtype), ((0, 0), (0, 1)), constant_values=1).T, precision="highest"
+    )
 
 
 def by_words(desired: Array) -> tuple[Array, Array]:
