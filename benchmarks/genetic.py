@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks import numpy_gas
 from benchmarks.job import Job, Trial
 
-RUNS, POPULATION, LENGTH, GENERATIONS = 16, 256, 1024, 100
+RUNS, POPULATION, LENGTH, GENERATIONS = 16, 256, 1024, 200
 
 
 def mean(values):
@@ -42,7 +42,8 @@ def plain_jax_ga(runs, population, length):
         cut = jax.random.randint(keys[1], (population // 2, 1), 1, length)
         swap = (jnp.arange(length) >= cut) & jax.random.bernoulli(keys[2], 0.7, cut.shape)
         children = jnp.where(swap, parents[::-1], parents).reshape(population, length)
-        children ^= jax.random.bernoulli(keys[3], 1 / length, children.shape)
+        # Without the barrier, XLA would draw the flips again for each use of the children.
+        children = jax.lax.optimization_barrier(children ^ jax.random.bernoulli(keys[3], 1 / length, children.shape))
         values = children.sum(axis=1)
         return (children.at[values.argmin()].set(x[f.argmax()]), values.at[values.argmin()].set(f.max())), None
 
@@ -75,7 +76,7 @@ def jobs():
                 "genetic",
                 name,
                 {"evojax-es": partial(our_ga, packed, *shape), "plain JAX": partial(plain_jax_ga, *shape)},
-                rounds=3,
+                rounds=2,
             )
     others = [(name, 100, 20_000) for name in ("GASOM", "ELOOMS", "SASADIPS")]
     for name, length, evaluations in [("GASOM", 32, 10_000), *others, ("GPS", 100, 50_000)]:

@@ -50,13 +50,14 @@ class Plan:
             blocks.append(self.block(record["places"], record["resume"]["padded"]))
             blocks[-1].restore(record)
             is_stored[*record["places"].T] = True
-        queues = []
+        # A bit takes less room than a number: packed in the search, and a byte in an objective that takes booleans.
+        is_packed = all(getattr(space, "packed", True) for space in self.setup.task.layout.spaces)
+        queues, bit_cost = [], 1 / 32 if is_packed else 1 / 8
         for members in self._groups:
             places = np.stack(
                 [np.repeat(members, len(self.seeds)), np.tile(np.arange(len(self.seeds)), len(members))], 1
             )
-            # A bit takes less room than a number: packed in the search, and a byte in the objective.
-            values = self._values(self.algorithms[members[0]], bit_cost=1 / 8)
+            values = self._values(self.algorithms[members[0]], bit_cost)
             size = (
                 1 if self.setup.problem.host else platform.block_size(len(places), values, workers, self.setup.device)
             )
