@@ -42,8 +42,7 @@ def plain_jax_ga(runs, population, length):
         cut = jax.random.randint(keys[1], (population // 2, 1), 1, length)
         swap = (jnp.arange(length) >= cut) & jax.random.bernoulli(keys[2], 0.7, cut.shape)
         children = jnp.where(swap, parents[::-1], parents).reshape(population, length)
-        # Without the barrier, XLA would draw the flips again for each use of the children.
-        children = jax.lax.optimization_barrier(children ^ jax.random.bernoulli(keys[3], 1 / length, children.shape))
+        children ^= jax.random.bernoulli(keys[3], 1 / length, children.shape)
         values = children.sum(axis=1)
         return (children.at[values.argmin()].set(x[f.argmax()]), values.at[values.argmin()].set(f.max())), None
 
@@ -52,7 +51,8 @@ def plain_jax_ga(runs, population, length):
         x = jax.random.bernoulli(start_key, 0.5, (population, length))
         return jax.lax.scan(generation, (x, x.sum(axis=1)), jax.random.split(key, GENERATIONS))[0][1].max()
 
-    every = jax.jit(lambda turn: jax.vmap(one_run)(jax.random.split(jax.random.key(turn), runs)))
+    # With JAX's default generator it would be seven times slower on a CPU.
+    every = jax.jit(lambda turn: jax.lax.map(one_run, jax.random.split(jax.random.key(turn, impl="rbg"), runs)))
     return Trial(lambda turn: np.asarray(every(turn)), mean)
 
 

@@ -9,6 +9,9 @@ import time
 
 from benchmarks.report import markdown
 
+# Or each process would compile every module that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 PRELUDE = """
 import resource, time, jax, jax.numpy as jnp, evojax_es as es
 def seconds(call, rounds):
