@@ -175,10 +175,8 @@ def test_gasom_fades_over_the_budget_or_by_a_schedule():
 @pytest.mark.parametrize("name", ["hiff", "trap"])
 def test_gasom_finds_deceptive_optima_more_often(name):
     problem = getattr(es.problems, name)(32)
-    plain, mapped = (es.sweep(problem, [es.GA(), es.GASOM()], seeds=100, evaluations=10_000).f == problem.optimum).sum(
-        axis=1
-    )
-    assert mapped > plain + 10
+    hits = (es.sweep(problem, [es.GASOM(), es.GA()], seeds=300, evaluations=10_000).f == problem.optimum).sum(axis=1)
+    assert stats.fisher_exact([hits, 300 - hits], "greater").pvalue < 0.01
 
 
 @pytest.mark.parametrize(

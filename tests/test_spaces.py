@@ -61,7 +61,7 @@ def test_like_keeps_structure_dtypes_and_other_leaves():
         return model["act"](model["w"][: model["n"]] - 4).sum() + model["b"].astype(float)[model["ids"]].var()
 
     problem = es.Problem(loss, es.like(params))
-    result = es.run(problem, evaluations=3000)
+    result = es.run(problem, es.DES(), evaluations=3000)
     assert result.history.best[0] == 6
     assert result.f == pytest.approx(float(loss(result.x)), abs=1e-6)
     assert result.f < 0.01
