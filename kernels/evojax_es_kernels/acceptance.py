@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es_kernels import bits, elementwise
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import high_product, materialize
 
 
 def of_all_pairs(desired: Array, strings: Array) -> Array:
@@ -36,7 +36,7 @@ def round_robin(size: int, present: Array, draw: Array) -> Array:
     """
     place = lax.iota("int32", size)
     circle = jnp.maximum(present - 1 + present % 2, 1)
-    pivot = lax.mulhi(draw, circle.astype(jnp.uint32)).astype(jnp.int32)
+    pivot = high_product(draw, circle.astype(jnp.uint32)).astype(jnp.int32)
     mirrored = 2 * pivot - place
     mirrored += jnp.where(mirrored < 0, circle, jnp.where(mirrored >= circle, -circle, 0))
     # Of an even number, the last stands outside the circle and meets the pivot.

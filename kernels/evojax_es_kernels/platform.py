@@ -90,6 +90,16 @@ def _through_a_call(arrays: R) -> R:
     return jax.tree.map(lambda array: set_xla_metadata(call(array), inlineable="false"), arrays)
 
 
+def high_product(one: jax.Array, other: jax.Array) -> jax.Array:
+    """The high 32 bits of the product of two `uint32` arrays."""
+    if jax.__version_info__ >= (0, 12):
+        return lax.mulhi(one, other)
+    # On jax 0.10.2, that cannot be compiled for several devices.
+    (a, b), (c, d) = ((words >> 16, words & 0xFFFF) for words in (one, other))
+    middle = a * d + (b * d >> 16)
+    return a * c + (middle >> 16) + ((middle & 0xFFFF) + b * c >> 16)
+
+
 def choose(*arguments: Any, cpu: Callable[..., R], accelerator: Callable[..., R]) -> R:
     """Call the formulation that suits the platform for which the program is compiled."""
     if _forcing_accelerator_shapes:

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from evojax_es_kernels import bits, elementwise, random
+from evojax_es_kernels.platform import high_product
 
 KEY = jax.random.key(11)
 
@@ -95,3 +96,9 @@ def test_sin_pi():
     np.testing.assert_allclose(
         elementwise.sin_pi(jnp.asarray(x)), np.sin(np.pi * x.astype(float)), rtol=4e-7, atol=1e-12
     )
+
+
+def test_the_high_product_is_exact():
+    one, other = np.random.default_rng(0).integers(0, 2**32, (2, 999), np.uint32)
+    one[0] = other[0] = 2**32 - 1
+    np.testing.assert_array_equal(jax.jit(high_product)(one, other), one.astype(np.uint64) * other >> 32)
