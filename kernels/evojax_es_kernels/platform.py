@@ -90,7 +90,7 @@ def _through_a_call(arrays: R) -> R:
     return jax.tree.map(lambda array: set_xla_metadata(call(array), inlineable="false"), arrays)
 
 
-def high_product(one: jax.Array, other: jax.Array) -> jax.Array:
+def high_product(one: jax.Array, other: Any) -> jax.Array:
     """The high 32 bits of the product of two `uint32` arrays."""
     if jax.__version_info__ >= (0, 12):
         return lax.mulhi(one, other)
