@@ -190,7 +190,8 @@ def jobs():
         (es.SNES(4), 10_000, 1, 100),
         (es.SepCMAES(31), 1, 10_000, 100),
         (es.OpenES(256), 1, 10_000, 20),
-        (es.DE(2**20), 1, 7, 3),
+        (es.DE(4099), 1, 7, 3),  # evosax's memory is quadratic in the population
+        (es.PSO(2**20), 1, 7, 3),
         (es.SNES(2**20), 1, 7, 3),
         (es.PSO(1001), 7, 333, 20),
         (es.CMAES(4), 10_000, 2, 50),

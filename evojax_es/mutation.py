@@ -47,7 +47,7 @@ def polynomial(
     chex.assert_type(x, float)
     low, high = (jnp.broadcast_to(bound, x.shape).astype(x.dtype) for bound in (low, high))
     words = random.words(key, x.shape, stream=2)
-    share = 1 - jnp.exp(jnp.log(((words >> 8).astype(x.dtype) + 0.5) * 2.0**-24) / (jnp.asarray(index, x.dtype) + 1))
+    share = 1 - random.root_of_uniform(words, jnp.asarray(index, x.dtype) + 1)
     move = jnp.where(words & 1 == 1, share, -share) * (high - low)
     return jnp.clip(x + jnp.where(random.bernoulli(key, x.shape, rate), move, 0), low, high)
 
@@ -69,7 +69,8 @@ def _log_normal_factor(key: Array, steps: Array, variables: int | None, speed: A
     if count == 1:
         return jnp.exp(gain / math.sqrt(n) * common)
     own = random.normal(key, steps.shape, steps.dtype, stream=2)
-    return jnp.exp(gain / math.sqrt(2 * n) * common + gain / math.sqrt(2 * math.sqrt(n)) * own)
+    own = elementwise.flat(lambda own: jnp.exp(gain / math.sqrt(2 * math.sqrt(n)) * own), own)
+    return jnp.exp(gain / math.sqrt(2 * n) * common) * own
 
 
 @compiled("variables")
@@ -94,20 +95,19 @@ def reflect(x: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Fold reals or integers into [low, high] as between two mirrors, however far out. Values inside stay untouched."""
     is_real = jnp.issubdtype(x.dtype, jnp.floating)
     bounds = [jnp.broadcast_to(bound, x.shape).astype(x.dtype) for bound in (low, high)]
-    return elementwise.over_rows(_reflect_reals if is_real else _reflect_integers, x, *bounds)
+    return (_reflect_reals if is_real else _reflect_integers)(x, *bounds)
 
 
 def _reflect_reals(x: Array, low: Array, high: Array) -> Array:
+    def clip(values: Array) -> Array:
+        return jnp.where(values < low, low, jnp.where(values > high, high, values))
+
     # Measured from the bound that was crossed, so that the other bound's magnitude costs no precision.
-    below = x < low
-    beyond = jnp.where(below, low - x, x - high)
-    period = 2 * (high - low)
-    phase = jnp.where(beyond < period, beyond, beyond - period * jnp.floor(beyond / period))
-    depth = jnp.minimum(phase, period - phase)
-    # A zero width or an infinite x makes the depth NaN, and rounding may make it negative.
-    depth = jnp.where(depth > 0, depth, 0)
-    folded = jnp.where(below, jnp.minimum(low + depth, high), jnp.maximum(high - depth, low))
-    return jnp.where(below | (x > high), folded, x)
+    crossed = clip(x)
+    beyond, period = x - crossed, jnp.minimum(2 * (high - low), jnp.finfo(x.dtype).max)
+    depth = beyond - period * jnp.rint(beyond / period)
+    # A zero width or an infinite x makes the depth NaN.
+    return clip(crossed - jnp.copysign(jnp.where(depth == depth, depth, 0), beyond))
 
 
 def _reflect_integers(x: Array, low: Array, high: Array) -> Array:

@@ -68,7 +68,7 @@ def select(f: Array, k: int, violation: Array | None = None) -> Array:
     if check_count("k", k) > len(f):
         raise refusal("k", k, f"at most the {len(f)} points")
     fronts = rank(f, violation)
-    return ordering.order([fronts.astype(jnp.uint32), *ordering.keys_of(-crowding(f, fronts))])[:k]
+    return ordering.order([ordering.key_below(fronts, len(f)), *ordering.keys_of(-crowding(f, fronts))])[:k]
 
 
 def hypervolume(f: Any, reference: Any) -> float:

@@ -42,8 +42,8 @@ def sbx(key: Array, first: Array, second: Array, index: ArrayLike = 15.0) -> tup
     chex.assert_type(first, float)
     words = random.words(key, first.shape)
     crossed, swapped, widens = (words >> bit & 1 == 1 for bit in range(3))
-    exponent = jnp.log(((words >> 8).astype(first.dtype) + 0.5) * 2.0**-24) / (jnp.asarray(index, first.dtype) + 1)
-    beta = jnp.exp(jnp.where(widens, -exponent, exponent))
+    narrower = random.root_of_uniform(words, jnp.asarray(index, first.dtype) + 1)
+    beta = jnp.where(widens, 1 / narrower, narrower)
     shift = materialize(jnp.where(crossed, (1 - jnp.where(swapped, -beta, beta)) * (second - first) / 2, 0))
     return first + shift, second - shift
 

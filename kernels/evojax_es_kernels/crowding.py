@@ -16,7 +16,7 @@ def distances(values: Array, ranks: Array) -> Array:
 def _gaps(values: Array, ranks: Array) -> tuple[Array, Array]:
     """One objective's share, and which points have a front to themselves."""
     size = len(values)
-    permutation = ordering.order([ranks.astype(jnp.uint32), *ordering.keys_of(values)])
+    permutation = ordering.order([ordering.key_below(ranks, size), *ordering.keys_of(values)])
     values, ranks = ordering.take(values, permutation), ordering.take(ranks, permutation)
     finite = jnp.isfinite(values)
     ends_front = ordering.differs_from_next([ranks])

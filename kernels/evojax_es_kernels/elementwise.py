@@ -7,8 +7,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from evojax_es_kernels.platform import choose, materialize
+from evojax_es_kernels.platform import materialize
 
 LANES = 16  # 32-bit values in the widest vector register
 _MOST_WORDS_UNROLLED = 8
@@ -30,16 +31,11 @@ def sin_pi(x: Array) -> Array:
     return angle * series
 
 
-def over_rows(function: Callable[..., Array], *arrays: Array) -> Array:
-    """A long elementwise function of arrays of one shape, in one flat loop if rows would leave a scalar remainder."""
-    shape = arrays[0].shape
-    if len(shape) < 2 or shape[-1] % LANES < 3 or not LANES < shape[-1] < 8 * LANES:
-        return function(*arrays)
-
-    def in_one_loop(*arrays: Array) -> Array:
-        return materialize(function(*(array.reshape(-1) for array in materialize(arrays)))).reshape(shape)
-
-    return choose(*arrays, cpu=in_one_loop, accelerator=function)
+def flat(function: Callable[..., Array], first: Array, *others: ArrayLike) -> Array:
+    """A long function of arrays that broadcast to the first, in one loop: each row would leave a scalar remainder."""
+    # An even length: cut into unequal halves for two cores, the loop would not be vectorized.
+    lines = [jnp.pad(jnp.broadcast_to(a, first.shape).reshape(-1), (0, first.size % 2)) for a in (first, *others)]
+    return materialize(function(*materialize(lines[:1]), *lines[1:]))[: first.size].reshape(first.shape)
 
 
 def sum_of_words(values: Array) -> Array:

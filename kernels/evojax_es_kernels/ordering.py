@@ -1,7 +1,7 @@
-"""Stable ordering by several keys, the most significant first. A key is a vector of `uint32` or `bool`."""
+"""Stable ordering by several keys, the most significant first. A key is a vector of `bool` or of unsigned integers."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from evojax_es_kernels.elementwise import LANES
 from evojax_es_kernels.platform import choose, materialize
 
 Keys = Sequence[Array]
@@ -16,7 +17,7 @@ Keys = Sequence[Array]
 LAST = np.uint32(2**32 - 1)
 _MOST_COUNTED = 512
 _MOST_BY_DIGITS = 2**20
-_UNROLLED = 16
+_UNROLLED = 32
 
 
 def keys_of(values: Array) -> list[Array]:
@@ -32,6 +33,11 @@ def keys_of(values: Array) -> list[Array]:
     elif jnp.issubdtype(values.dtype, jnp.signedinteger):
         key = key ^ sign
     return [key] if width == 32 else [(key >> 32).astype(jnp.uint32), key.astype(jnp.uint32)]
+
+
+def key_below(counts: Array, bound: int) -> Array:
+    """The key of whole numbers from 0 to below a bound. A narrow key sorts in fewer passes."""
+    return counts.astype(jnp.uint16 if bound <= 2**16 else jnp.uint32)
 
 
 def precedes(first: Keys, second: Keys, on_tie: Array | bool) -> Array:
@@ -121,12 +127,16 @@ def order_by_digits(keys: Keys) -> Array:
     return permutation
 
 
+def _width(key: Array) -> int:
+    return 1 if key.dtype == bool else 8 * key.dtype.itemsize
+
+
 def _digits(keys: Keys, width: int) -> list[Array]:
     """The keys as one long number, cut into digits of this many bits, the least significant first."""
     digits: list[Array] = []
     filled = width
     for key in keys[::-1]:
-        left, rest = (1 if key.dtype == bool else 32), key.astype(jnp.uint32)
+        left, rest = _width(key), key.astype(jnp.uint32)
         while left:
             if filled == width:
                 digits.append(jnp.zeros_like(rest))
@@ -139,49 +149,64 @@ def _digits(keys: Keys, width: int) -> list[Array]:
 
 def positions_by_counting(keys: Keys) -> Array:
     """Count the elements before each one. Quadratic, but all in vector registers, so it wins on short inputs."""
-    return _tally(keys, _count_before)
+    size = len(keys[0])
+    index_bits = (size - 1).bit_length()
+    key, width = _condensed(keys, 32 - index_bits)
+    return _count_below(key << index_bits | lax.iota("uint32", size), width + index_bits)
 
 
 def doubled_mean_positions(keys: Keys) -> Array:
     """Twice the mean of the positions that each element shares with its equals."""
-    if len(keys[0]) <= _MOST_COUNTED:
-        return _tally(keys, _count_both_ways) - 1
-    # Among equals, one order is the other reversed.
-    return positions(keys) + positions([key[::-1] for key in keys])[::-1]
-
-
-def _tally(keys: Keys, add_one: Callable[[Array, Keys, Keys, Array], Array]) -> Array:
-    """For each element, a sum over all rivals."""
-    keys = materialize([key.astype(jnp.uint32) for key in keys])
-    return choose(keys, cpu=partial(_tally_in_groups, add_one), accelerator=partial(_tally_at_once, add_one))
-
-
-def _tally_at_once(add_one: Callable[[Array, Keys, Keys, Array], Array], keys: Keys) -> Array:
-    rivals = lax.iota("int32", len(keys[0]))
-    return jax.vmap(partial(add_one, jnp.zeros_like(rivals), keys))(keys, rivals).sum(axis=0, dtype=jnp.int32)
-
-
-def _tally_in_groups(add_one: Callable[[Array, Keys, Keys, Array], Array], keys: Keys) -> Array:
     size = len(keys[0])
+    if size > _MOST_COUNTED:
+        # Among equals, one order is the other reversed.
+        return positions(keys) + positions([key[::-1] for key in keys])[::-1]
+    key, width = _condensed(keys, 32)
+    below = _count_below(key, width)
+    return below + size - 1 - _count_below((size - 1 - below).astype(jnp.uint32), (size - 1).bit_length())
+
+
+def _condensed(keys: Keys, most_bits: int) -> tuple[Array, int]:
+    """One key that orders as these do, and its bits. Where room is short, a count of lesser values stands for a key."""
+
+    def counted(key: Array, width: int) -> tuple[Array, int]:
+        return _count_below(key, width).astype(jnp.uint32), (len(key) - 1).bit_length()
+
+    joined, filled = keys[0].astype(jnp.uint32), _width(keys[0])
+    for rest in keys[1:]:
+        key, width = rest.astype(jnp.uint32), _width(rest)
+        key, width = counted(key, width) if width > 16 else (key, width)
+        joined, filled = counted(joined, filled) if filled + width > 32 else (joined, filled)
+        joined, filled = joined << width | key, filled + width
+    return counted(joined, filled) if filled > most_bits else (joined, filled)
+
+
+@partial(jax.jit, static_argnames="width")
+def _count_below(key: Array, width: int) -> Array:
+    """For each element of a key of so many bits, how many are less."""
+    # Signed, and as narrow as it goes: that is what vector registers compare in one step.
+    bits = 16 if width <= 16 else 32
+    values = lax.bitcast_convert_type((key ^ np.uint32(1 << bits - 1)).astype(f"uint{bits}"), f"int{bits}")
+    return choose(values, cpu=_count_in_groups, accelerator=_count_at_once)
+
+
+def _count_at_once(values: Array) -> Array:
+    values = materialize(values)
+    return jnp.sum(values[:, None] < values[None], axis=0, dtype=jnp.int32)
+
+
+def _count_in_groups(values: Array) -> Array:
+    """On a CPU, XLA vectorizes a chain of additions and not a reduction."""
+    size = len(values)
     trips = -(-size // _UNROLLED)
     width = -(-size // trips)
-    rivals = [jnp.pad(key, (0, trips * width - size), constant_values=LAST).reshape(trips, width) for key in keys]
+    padded = max(trips * width, -(-size // LANES) * LANES if size > LANES // 2 else size)
+    values = materialize(jnp.pad(values, (0, padded - size), constant_values=jnp.iinfo(values.dtype).max))
 
-    def add_rivals(count: Array, group: tuple[Array, Keys]) -> tuple[Array, None]:
-        start, group_keys = group
-        for offset in range(width):
-            count = add_one(count, keys, [lax.index_in_dim(k, offset, 0, False) for k in group_keys], start + offset)
+    def add_rivals(count: Array, rivals: Array) -> tuple[Array, None]:
+        for rival in lax.split(rivals, [1] * width):
+            count = lax.add(count, lax.convert_element_type(lax.lt(rival, values), count.dtype))
         return count, None
 
-    return lax.scan(add_rivals, jnp.zeros(size, jnp.int32), (lax.iota("int32", trips) * width, rivals))[0]
-
-
-@jax.jit
-def _count_before(count: Array, keys: Keys, rival: Keys, rival_index: Array) -> Array:
-    return count + precedes(rival, keys, rival_index < lax.iota("int32", len(count))).astype(jnp.int32)
-
-
-@jax.jit
-def _count_both_ways(count: Array, keys: Keys, rival: Keys, rival_index: Array) -> Array:
-    before, no_later = precedes(rival, keys, False), precedes(rival, keys, rival_index < len(count))
-    return count + before.astype(jnp.int32) + no_later.astype(jnp.int32)
+    counts, _ = lax.scan(add_rivals, jnp.zeros_like(values), values[: trips * width].reshape(trips, width))
+    return counts[:size].astype(jnp.int32)

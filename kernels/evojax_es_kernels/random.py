@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from evojax_es_kernels.bits import trim, unpack, word_count
-from evojax_es_kernels.elementwise import LANES, sin_pi
+from evojax_es_kernels.elementwise import LANES, flat, sin_pi
 from evojax_es_kernels.platform import choose, high_product, materialize
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -87,7 +87,8 @@ def _box_muller(for_radius: Array, for_angle: Array, phase: ArrayLike) -> Array:
 
 def _normal_by_rows(grid: tuple[int, int], stream: int, key: Array) -> Array:
     """A row of cosines and a row of sines."""
-    for_radius, for_angle = jnp.split(words(key, grid, stream), 2)
+    # Or XLA would take the logarithm in the words' own shape, two to a row, and perhaps in scalar code.
+    for_radius, for_angle = jnp.split(materialize(words(key, grid, stream)), 2)
     return materialize(
         _box_muller(for_radius, for_angle, jnp.where(lax.broadcasted_iota("uint32", grid, 0) == 0, 0.5, 0))
     )
@@ -106,6 +107,22 @@ def _normal_by_counters(grid: tuple[int, int], stream: int, key: Array) -> Array
 def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream: int = 1) -> Array:
     """Multiples of 2^-24, uniform in [0, 1)."""
     return ((words(key, shape, stream) >> 8).astype(jnp.float32) * 2.0**-24).astype(dtype)
+
+
+def uniform_pairs(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Two independent arrays for the price of one, each uniform over the middles of 2^16 equal parts of (0, 1)."""
+    drawn = words(key, shape)
+    first, second = ((half.astype(jnp.int32).astype(float) + 0.5) * 2.0**-16 for half in (drawn >> 16, drawn & 0xFFFF))
+    return first, second
+
+
+def root_of_uniform(drawn: Array, degree: Array) -> Array:
+    """u^(1/degree), for u uniform in (0, 1), from the upper 24 bits of random words."""
+
+    def root(drawn: Array, degree: Array) -> Array:
+        return jnp.exp(jnp.log(((drawn >> 8).astype(degree.dtype) + 0.5) * 2.0**-24) / degree)
+
+    return flat(root, drawn, degree)
 
 
 def below(key: Array, shape: tuple[int, ...], bound: ArrayLike, stream: int = 1) -> Array:

@@ -103,7 +103,7 @@ class GASOM(TournamentGenetic):
         trained = som.train(train_key, strings, shape, epochs=self.epochs, lattice=self.lattice, length=length)
         neurons = _neurons(trained, strings)
         sizes = jnp.zeros(math.prod(shape), jnp.int32).at[neurons].add(1)
-        pool = take(strings, ordering.order([neurons.astype(jnp.uint32)]))
+        pool = take(strings, ordering.order([ordering.key_below(neurons, len(sizes))]))
         return Atlas(trained, pool, jnp.cumsum(sizes, dtype=jnp.int32) - sizes, sizes)
 
     def start(self, task: Task, population: Population, atlas: Any = None) -> MappedSearch:
@@ -154,7 +154,7 @@ class GASOM(TournamentGenetic):
         sums = ordering.doubled_mean_positions(pool.score.keys) + ordering.doubled_mean_positions([familiarity])
         # The best individual is protected. A failure is last in both ranks, and so in their sum.
         is_best = lax.iota("int32", len(sums)) == pool.score.argbest()
-        kept = ordering.least([jnp.where(is_best, 0, sums + 1).astype(jnp.uint32)], self.population)
+        kept = ordering.least([ordering.key_below(jnp.where(is_best, 0, sums + 1), 4 * len(sums))], self.population)
         members, neurons, sums = take((pool, neurons, sums), kept)
         return search.replace(members=members, neurons=neurons, rank_sums=sums)
 

@@ -38,7 +38,7 @@ class PSO(Populated):
 
     def propose(self, key: Array, task: Task, search: Swarm) -> Batch:
         box, x = Box(task.layout), search.positions
-        own_pull, common_pull = random.uniform(key, (2, *x.shape))
+        own_pull, common_pull = random.uniform_pairs(key, x.shape)
         velocities = self.inertia * search.velocities + self.cognitive * own_pull * (search.bests - x)
         velocities += self.social * common_pull * (take(search.bests, search.score.argbest())[None] - x)
         positions = box.reflect(x + velocities)
