@@ -10,14 +10,14 @@ from evojax_es.analysis import plots, summary, tables
 from evojax_es.analysis.runs import Runs
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import check_count, refusal
+from evojax_es.core.fields import refusal
 from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
 from evojax_es.running.block import Outcome
 from evojax_es.running.foreman import Foreman
 from evojax_es.running.grid import Grid, expand
 from evojax_es.running.plan import Plan
-from evojax_es.running.preparation import Setup, seed_words
+from evojax_es.running.preparation import Setup, words_of_seeds
 from evojax_es.running.progress import Bar
 from evojax_es.running.result import Result, map_arrays
 from evojax_es.running.status import Status
@@ -58,10 +58,7 @@ def sweep(
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
     chosen, settings = zip(*expand([setup.choose(one) for one in algorithms], grid), strict=True)
-    listed = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) > 0
-    words = np.array([seed_words(seed) for seed in (seeds if listed else range(check_count("seeds", seeds)))])  # type: ignore[union-attr]
-    if not len(words):
-        raise refusal("seeds", seeds, "a count, or a list of at least one seed")
+    words = words_of_seeds(seeds)
     resolved = [setup.resolve(one) for one in chosen]
     allowed = {setup.planned(one) for one in resolved}
     is_shared = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None

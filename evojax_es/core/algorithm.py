@@ -15,13 +15,11 @@ from evojax_es.core.fields import refusal
 from evojax_es.core.layout import KINDS, Variables
 from evojax_es.core.node import Node
 from evojax_es.core.problem import Problem
-from evojax_es.core.state import Batch, Initial, State
+from evojax_es.core.state import ASKED, TOLD, Batch, Initial, State
 from evojax_es.core.task import Task, as_evaluation
 from evojax_es_kernels import random
-from evojax_es_kernels.platform import compiled
-
-# What each step changes in a state. A call from Python pays for every array that a program returns.
-ASKED, _TOLD = ("key", "live", "asked"), ("search", "answer", "counts", "initial")
+from evojax_es_kernels.packing import Packed, pack, unpack
+from evojax_es_kernels.platform import compiled, in_one_piece, is_tracing
 
 
 class Algorithm(Node):
@@ -146,14 +144,19 @@ class Algorithm(Node):
 
     def ask(self, state: State) -> tuple[Any, State]:
         """The next batch of candidates. `state.live` marks the rows that count."""
-        arrays, changes = _ask(self, state)
-        return state.task.layout.assemble(arrays), state.replace(**changes)
+        if is_tracing():
+            return ask(self, state)
+        parcel = state.parcel_for(self)
+        arrays, changes = _ask_packed(parcel.fixed, parcel.told, state.key)
+        return parcel.form.assemble(arrays), state.with_parcel(parcel, *changes)
 
     def tell(self, state: State, values: Any) -> State:
         """Learn the values of the last `ask`: an array or an `Evaluation`, with a row for each candidate."""
-        if state.asked is None:
-            raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
-        return state.replace(asked=None, **_tell(self, state, as_evaluation(values)))
+        if is_tracing():
+            return tell(self, state, values)
+        parcel, key, live = state.parcel_for(self), state.key, state.live
+        told = _tell_packed(parcel.fixed, parcel.told, key, live, state.asked, as_evaluation(values))
+        return state.with_parcel(parcel._replace(told=told), key, live, None)
 
 
 def inner_algorithm(default: Algorithm, help: str) -> Any:
@@ -215,7 +218,7 @@ def begin(algorithm: Algorithm, task: Task, words: Array, population: Population
     search = algorithm.begin(task, population, prepared)
     counts = _count(jnp.zeros((3, 2), jnp.uint32), population.score, told, generations=0)
     answer = _answer(algorithm, task, search, population, None)
-    return State(words, task, search, answer, counts, jnp.zeros(algorithm.batch_size, bool))
+    return State(words, task, search, answer, counts, jnp.zeros(algorithm.batch_size, bool), None, None)
 
 
 def ask_offspring(algorithm: Algorithm, state: State) -> State:
@@ -262,6 +265,34 @@ def _init(algorithm: Algorithm, task: Task, key: Array, x0: Sequence[Any] | None
     return _strongly_typed(state.replace(initial=Initial(population, jnp.int32(0), prepared)))
 
 
+def ask(algorithm: Algorithm, state: State) -> tuple[Any, State]:
+    """`Algorithm.ask`, on a state that is not packed."""
+    arrays, changes = _ask(algorithm, state)
+    return state.task.layout.assemble(arrays), state.replace(**changes)
+
+
+def tell(algorithm: Algorithm, state: State, values: Any) -> State:
+    """`Algorithm.tell`, on a state that is not packed."""
+    return state.replace(asked=None, **_tell(algorithm, state, as_evaluation(values)))
+
+
+@compiled()
+@in_one_piece
+def _ask_packed(fixed: Packed, told: Packed, key: Array) -> tuple[list[Any], list[Any]]:
+    algorithm, task = unpack(fixed)
+    arrays, changes = _ask(algorithm, State(key, task, live=None, asked=None, **unpack(told)))  # type: ignore[arg-type]
+    return arrays, [changes[name] for name in ASKED]
+
+
+@compiled()
+@in_one_piece
+def _tell_packed(
+    fixed: Packed, told: Packed, key: Array, live: Array, asked: Batch | None, values: Evaluation
+) -> Packed:
+    algorithm, task = unpack(fixed)
+    return pack(_tell(algorithm, State(key, task, live=live, asked=asked, **unpack(told)), values))
+
+
 @compiled()
 def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], dict[str, Any]]:
     algorithm = algorithm.resolve(state.task).for_budget(None)
@@ -280,10 +311,12 @@ def _ask(algorithm: Algorithm, state: State) -> tuple[list[Any], dict[str, Any]]
 
 @compiled()
 def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> dict[str, Any]:
+    if state.asked is None:
+        raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
     algorithm = algorithm.resolve(state.task).for_budget(None)
     score = state.task.score(values, algorithm.batch_size)
     if (initial := state.initial) is None:
-        return _strongly_typed(tell_offspring(algorithm, state, score)).part(_TOLD)
+        return _strongly_typed(tell_offspring(algorithm, state, score)).part(TOLD)
 
     def tell_initial() -> State:
         size = len(initial.population)
@@ -294,7 +327,7 @@ def _tell(algorithm: Algorithm, state: State, values: Evaluation) -> dict[str, A
         return begun.replace(live=state.live, initial=Initial(population, told, initial.prepared))
 
     told = lax.cond(initial.pending, tell_initial, lambda: tell_offspring(algorithm, state, score))
-    return _strongly_typed(told).part(_TOLD)
+    return _strongly_typed(told).part(TOLD)
 
 
 def _strongly_typed(state: State) -> State:

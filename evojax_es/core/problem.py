@@ -136,7 +136,8 @@ class Problem(Node):
         ]
         points = [layout.structure.unflatten(row) for row in zip(*leaves, strict=True)]
         call = functools.partial(_call_on_host, self.objective, self.args, {"key": key} if self.stochastic else {})
-        return as_evaluation(list((executor.map if executor else map)(call, points)))
+        values = list((executor.map if executor else map)(call, points))
+        return Evaluation(np.array(values)) if all(isinstance(one, float) for one in values) else as_evaluation(values)
 
     def prepare(self) -> tuple[Task, TracedObjective | None]:
         """Trace the objective afresh, if JAX can, and so learn the form of its values."""

@@ -1,7 +1,7 @@
 """The state of a search: an algorithm's own part, and the books that are kept for every algorithm alike."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -10,12 +10,15 @@ from jax import Array
 from evojax_es.core import wide
 from evojax_es.core.comparison import Population
 from evojax_es.core.fields import is_traced
-from evojax_es.core.layout import Variables
+from evojax_es.core.layout import Form, Variables
 from evojax_es.core.node import Node, describe
 from evojax_es.core.task import Task
+from evojax_es_kernels import packing
 from evojax_es_kernels.platform import compiled
 
 NO_MEAN = "only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean"
+# The fields of a state that each step changes.
+ASKED, TOLD = ("key", "live", "asked"), ("search", "answer", "counts", "initial")
 
 
 class Batch(Node):
@@ -58,6 +61,16 @@ class Counted:
         return wide.read(self.counts)[..., 2][()]
 
 
+class Parcel(NamedTuple):
+    """Most of a state as plain calls of ask and tell hand it on, which takes a third of the time."""
+
+    algorithm: Any
+    x64: bool
+    form: Form
+    fixed: packing.Packed  # the algorithm and the task
+    told: packing.Packed
+
+
 class State(Node, Counted):
     """Where a search stands. It holds neither the objective nor its `args`."""
 
@@ -67,8 +80,8 @@ class State(Node, Counted):
     answer: Population  # the best candidate; for several objectives, the algorithm's survivors
     counts: Array
     live: Array  # which rows of the last `ask` count
-    initial: Initial | None = None
-    asked: Batch | None = None
+    initial: Initial | None
+    asked: Batch | None
 
     @property
     def x(self) -> Any:
@@ -91,11 +104,28 @@ class State(Node, Counted):
         """These fields, as `replace` takes them."""
         return {name: getattr(self, name) for name in names}
 
-    def replace(self, **changes: Any) -> Self:
-        # A state has nothing to check, and a loop in Python does this twice in each generation.
+    def parcel_for(self, algorithm: Any) -> Parcel:
+        """The parcel that this state came with, if it was made for this algorithm, or else a new one."""
+        parcel, x64 = vars(self).get("_parcel"), jax.config.jax_enable_x64
+        if parcel and parcel.algorithm is algorithm and parcel.x64 == x64:
+            return parcel
+        told = parcel.told if parcel and parcel.x64 == x64 else packing.pack(self.part(TOLD))
+        return Parcel(algorithm, x64, self.task.layout.form, packing.pack((algorithm, self.task)), told)
+
+    def with_parcel(self, parcel: Parcel, key: Array, live: Array, asked: Batch | None) -> Self:
+        """The next state. The parcel is opened when one of its fields is first read."""
         state = object.__new__(type(self))
-        vars(state).update(vars(self), **changes)
+        vars(state).update(_parcel=parcel, task=self.task, key=key, live=live, asked=asked)
         return state
+
+    def __getattr__(self, name: str) -> Any:
+        if name in TOLD and (parcel := vars(self).get("_parcel")):
+            with jax.core.eval_context(), jax.enable_x64(parcel.x64):
+                vars(self).update(packing.unpack(parcel.told))
+        return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.part(("task", *ASKED, *TOLD))
 
     def __repr__(self) -> str:
         if not isinstance(self.counts, np.ndarray | jax.Array) or is_traced(self.counts) or self.task is None:

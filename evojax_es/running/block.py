@@ -19,6 +19,8 @@ from evojax_es.running.status import Status
 from evojax_es.running.storage import archive
 from evojax_es_kernels.platform import compiled
 
+SECONDS_BETWEEN_RETURNS = 0.2
+
 
 class Outcome(NamedTuple):
     """A block's results, as NumPy arrays with a leading axis of runs."""
@@ -81,10 +83,14 @@ class Block:
         """The results, or of runs that have not ended, what they have found so far."""
         return Outcome(self.places, self._unpadded(self.result or self.so_far(self.runs)))
 
-    def so_far(self, runs: Any) -> Result:
-        """A result that costs no evaluation."""
+    def conclude(self, runs: Runs) -> Result:
+        """The result as it stands, with no further evaluation."""
         with self.context():
-            result = _conclude(self.algorithm, self.job, self.seed_words, runs)
+            return _conclude(self.algorithm, self.job, self.seed_words, runs)
+
+    def so_far(self, runs: Any) -> Result:
+        """`conclude`, for runs that may not have ended."""
+        result = self.conclude(runs)
         is_running = np.asarray(runs[0].status) == Status.RUNNING
         return result.replace(status_code=np.where(is_running, np.int32(Status.INTERRUPTED), result.status_code))
 
@@ -131,6 +137,16 @@ class Block:
 def each_run(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
     """A function of one run, for a block."""
     return jax.vmap(function) if batched else function
+
+
+def with_room(algorithm: Any, job: Job, runs: Runs, levels: int) -> Runs:
+    """The runs, with room for so many levels."""
+    return runs if engine.levels(runs[0]) >= levels else (_widen(algorithm, job, runs[0], levels), runs[1])
+
+
+@compiled("levels")
+def _widen(algorithm: Any, job: Job, progress: engine.Progress, levels: int) -> engine.Progress:
+    return each_run(lambda a, p: engine.widen(a, job, p, levels), progress.status.ndim > 0)(algorithm, progress)
 
 
 @compiled()

@@ -1,6 +1,8 @@
 """A block whose objective JAX can trace: the compiled loop, returning to the host now and then."""
 
+import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -10,23 +12,28 @@ import jax
 import numpy as np
 
 from evojax_es.running import devices, engine, hosts, lockstep
-from evojax_es.running.block import Block
+from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, with_room
 from evojax_es.running.budget import ENDLESS
 from evojax_es.running.engine import Runs
 from evojax_es.running.result import Result
 from evojax_es_kernels import platform
 
-SECONDS_BETWEEN_RETURNS = 0.2
 
-# For each program that is compiled, the bytes that it needs.
-_compiled: dict[tuple[int, range], int] = {}
+class _Program:
+    """What is known of a stage's compiled loop."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
+        self.bytes_needed = 0
+
+
+_programs: dict[tuple[int, range], _Program] = {}
 
 
 class CompiledBlock(Block):
     """It runs on the default device of the thread that works on it, or on its job's mesh."""
 
     _stage = -1
-    _steps = 1
 
     def context(self) -> AbstractContextManager[Any]:
         return jax.default_device(platform.current_device())
@@ -49,44 +56,53 @@ class CompiledBlock(Block):
         leaves, structure = jax.tree.flatten((self.algorithm, self._shared, self.seed_words))
         return hash((structure, *map(np.shape, leaves), jax.config.jax_enable_x64, self._placement))
 
+    def _compile_once(self, stage: range, compile_stage: Callable[[], list[Any]]) -> None:
+        """Fill JAX's cache, off the clock, and refuse a stage that does not fit."""
+        program = _programs.setdefault((self._signature, stage), _Program())
+        with program.lock:
+            program.bytes_needed = program.bytes_needed or max(map(_bytes_of, compile_stage()))
+        devices.check_fits(program.bytes_needed, platform.current_device(), self.sharers)
+
     def start(self) -> Runs:
         stages, shared, words = engine.stages(self.algorithm.searcher), self._shared, self._placed(self.seed_words)
-        if (self._signature, stages[0]) not in _compiled:
-            # Fill JAX's cache with the three programs, each compiling while the next is traced.
+
+        def compile_side_by_side() -> list[Any]:
+            # Each program compiles while the next is traced.
             with ThreadPoolExecutor(2) as pool:
                 begin = lockstep.start.outermost().lower(*shared, words)
                 programs = [pool.submit(platform.with_current_settings(begin.compile))]
                 runs = _shapes_of(begin.out_info, getattr(words, "sharding", None))
-                advance = lockstep.advance.outermost().lower(*shared, runs, np.int32(1), stages[0])
-                programs.append(pool.submit(platform.with_current_settings(advance.compile)))
+                programs.append(pool.submit(platform.with_current_settings(self._lowered(runs, stages[0]).compile)))
                 if len(stages) == 1:
                     lockstep.finish.outermost().lower(self.algorithm, *shared[1:], self.seed_words, runs).compile()
-            _compiled[self._signature, stages[0]] = max(_bytes_of(program.result()) for program in programs)
-        devices.check_fits(_compiled[self._signature, stages[0]], platform.current_device(), self.sharers)
+            return [program.result() for program in programs]
+
+        self._compile_once(stages[0], compile_side_by_side)
         return lockstep.start(*shared, words)
+
+    def _lowered(self, runs: Runs, stage: range) -> Any:
+        return lockstep.advance.outermost().lower(*self._shared, runs, np.int32(1), stage)
 
     def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
         stages, due = engine.stages(self.algorithm.searcher), engine.due(runs[0], np).min()
         if self._stage < 0 or due >= stages[self._stage].stop:
-            self._stage, self._steps = next(index for index, stage in enumerate(stages) if due < stage.stop), 1
-            runs = self._enter(stages[self._stage], runs)
+            index, stage = next((index, stage) for index, stage in enumerate(stages) if due < stage.stop)
+            runs = with_room(self.algorithm.searcher, self.job, self._placed(runs), stage.stop)
+            self._compile_once(stage, lambda: [self._lowered(runs, stage).compile()])
+            self._stage = index
+        stage, paces = stages[self._stage], self.setup.generations_per_second
+        pace = paces.get((self._signature, stage), 0)
+        steps = max(1, min(int(pace * min(SECONDS_BETWEEN_RETURNS, seconds)), ENDLESS))
         before = time.perf_counter()
-        runs = lockstep.advance(*self._shared, runs, np.int32(self._steps), stages[self._stage])
-        runs[0].status.block_until_ready()
+        runs = lockstep.advance(*self._shared, runs, np.int32(steps), stage)
+        made_all_steps = engine.due(runs[0], np).min() < stage.stop
         spent = max(time.perf_counter() - before, 1e-6)
         if self.job.mesh is not None and self.job.mesh.is_multi_process:
             # The hosts share one program, so they go by one clock.
             spent = hosts.gather(spent)[0]
-        self._steps = max(1, min(int(self._steps / spent * min(SECONDS_BETWEEN_RETURNS, seconds - spent)), ENDLESS))
+        if made_all_steps:
+            paces[self._signature, stage] = steps / spent
         return runs, spent
-
-    def _enter(self, stage: range, runs: Runs) -> Runs:
-        """Make room for a stage and compile it, off the clock."""
-        runs = lockstep.with_room(self.algorithm.searcher, self.job, self._placed(runs), stage)
-        if (self._signature, stage) not in _compiled:
-            program = lockstep.advance.outermost().lower(*self._shared, runs, np.int32(1), stage).compile()
-            _compiled[self._signature, stage] = _bytes_of(program)
-        return runs
 
     def finish(self, runs: Runs) -> Result:
         return lockstep.finish(self.algorithm, *self._shared[1:], self.seed_words, runs)

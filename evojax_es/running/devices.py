@@ -53,5 +53,5 @@ def check_fits(needed: int, device: Any, sharers: int = 1) -> None:
     if needed * sharers > (memory := platform.memory(device)):
         raise MemoryError(
             f"this run needs at least {needed / 1e9:,.1f} GB, and the device has {memory / 1e9:,.1f} GB: "
-            "use a smaller population, or for very many variables SepCMAES, SNES or OpenES"
+            "use a smaller population or max_population, or for very many variables SepCMAES, SNES or OpenES"
         )

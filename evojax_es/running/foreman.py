@@ -10,8 +10,7 @@ from typing import Any
 import jax
 
 from evojax_es.running import hosts
-from evojax_es.running.block import Block
-from evojax_es.running.compiled import SECONDS_BETWEEN_RETURNS
+from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block
 from evojax_es.running.plan import Plan
 from evojax_es.running.progress import Bar
 from evojax_es.running.storage import checkpoint as checkpoints
@@ -79,12 +78,12 @@ class Foreman:
             with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
                 block.work(self._seconds, self._stop, tick)
         except MemoryError:
-            if block.runs or block.padded == block.sharers == 1:
+            if block.padded == block.sharers == 1:
                 raise
             if block.padded == 1:
                 with self._whole_memory:
                     return self._work(block, device, tick, alone=True)
-            # The objective needs more room than the candidates let on.
+            # The objective, or a population that grew, needs more room than the first candidates let on.
             pieces = self._plan.cut(block.places, max(block.padded // 4, 1))
             self._blocks += pieces
             self._blocks.remove(block)

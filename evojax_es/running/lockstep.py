@@ -16,7 +16,7 @@ from evojax_es.core.comparison import Population, Score, where
 from evojax_es.core.layout import Variables
 from evojax_es.core.problem import TracedObjective
 from evojax_es.running import devices, engine
-from evojax_es.running.block import each_run
+from evojax_es.running.block import each_run, with_room
 from evojax_es.running.budget import ENDLESS
 from evojax_es.running.engine import Job, Progress, Runs
 from evojax_es.running.result import Result
@@ -30,18 +30,8 @@ def to_the_end(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_
     searcher = algorithm.searcher
     runs = start(searcher, job, objective, seed_words)
     for stage in engine.stages(searcher):
-        runs = advance(searcher, job, objective, with_room(searcher, job, runs, stage), None, stage)
+        runs = advance(searcher, job, objective, with_room(searcher, job, runs, stage.stop), None, stage)
     return finish(algorithm, job, objective, seed_words, runs)
-
-
-def with_room(algorithm: Any, job: Job, runs: Runs, stage: range) -> Runs:
-    """The runs, with room for this stage's levels."""
-    return runs if engine.levels(runs[0]) >= stage.stop else (_widen(algorithm, job, runs[0], stage.stop), runs[1])
-
-
-@compiled("levels")
-def _widen(algorithm: Any, job: Job, progress: Progress, levels: int) -> Progress:
-    return each_run(lambda a, p: engine.widen(a, job, p, levels), progress.status.ndim > 0)(algorithm, progress)
 
 
 def _score(job: Job, objective: TracedObjective, variables: Variables, key: Array | None) -> Score:

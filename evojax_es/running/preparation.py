@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -70,18 +70,15 @@ class Setup:
         # Once, and not at each return to the host.
         self.objective = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), objective)
         self.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
+        self.generations_per_second: dict[Any, float] = {}  # by program: each block starts at the pace of the last
 
     @property
     def device(self) -> Any:
         """The first device of this host that the runs go on."""
+        if self.problem.host:
+            return jax.local_devices(backend="cpu")[0]
         local = [device for device in self.devices or () if device.process_index == jax.process_index()]
-        return (
-            jax.local_devices(backend="cpu")[0]
-            if self.problem.host
-            else local[0]
-            if local
-            else platform.current_device()
-        )
+        return local[0] if local else platform.current_device()
 
     def workers(self) -> list[Any]:
         """A device for each thread that works on a sweep, on every host."""
@@ -152,3 +149,14 @@ def seed_words(seed: Any) -> Any:
     if check_count("seed", seed, at_least=0) > wide.LARGEST:
         raise refusal("seed", seed, "below 2^64")
     return wide.of(int(seed))
+
+
+def words_of_seeds(seeds: Any) -> np.ndarray:
+    """`[seeds, 2]`, for a count of seeds or a list of them."""
+    is_list = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) > 0
+    listed = list(seeds if is_list else range(check_count("seeds", seeds)))
+    if not listed:
+        raise refusal("seeds", seeds, "a count, or a list of at least one seed")
+    if all(type(seed) is int and 0 <= seed <= wide.LARGEST for seed in listed):
+        return wide.of_array(np.array(listed, np.uint64))
+    return np.array([seed_words(seed) for seed in listed])

@@ -24,8 +24,9 @@ _WANTED_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 
+_MOST_IN_ONE_PIECE = 2**15
 _CPU_BLOCK_VALUES = 2**17
-_CPU_BLOCK_JOBS = 128
+_CPU_BLOCK_JOBS = 512
 _ACCELERATOR_BLOCK_VALUES = 2**26
 
 _forcing_accelerator_shapes = False
@@ -172,3 +173,28 @@ def block_size(jobs: int, values_each: int, workers: int, device: Any) -> int:
         capacity = max(1, _ACCELERATOR_BLOCK_VALUES // values_each)
     rounds = -(-jobs // (capacity * workers))
     return -(-jobs // (rounds * workers))
+
+
+def in_one_piece(function: Callable[P, R]) -> Callable[P, R]:
+    """For a small step that is called from Python. On a CPU it becomes a loop of one trip.
+
+    XLA compiles a small loop to one native function. Other steps it hands from thread to thread, which costs more.
+    """
+    nested = jax.jit(function)
+
+    def looped(*arguments: Any) -> R:
+        def trip(count: jax.Array, _: R) -> R:
+            # Tied to the count, or XLA would move the work out of the loop.
+            return nested(*lax.optimization_barrier((count, arguments))[1])
+
+        blank = jax.tree.map(lambda leaf: lax.full(leaf.shape, 0, leaf.dtype), nested.eval_shape(*arguments))
+        return lax.fori_loop(0, lax.optimization_barrier(1), trip, blank)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> R:
+        values = sum(leaf.size for leaf in jax.tree.leaves((arguments, nested.eval_shape(*arguments))))
+        return (
+            choose(*arguments, cpu=looped, accelerator=nested) if values <= _MOST_IN_ONE_PIECE else nested(*arguments)
+        )
+
+    return call  # type: ignore[return-value]

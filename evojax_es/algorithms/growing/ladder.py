@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from evojax_es.core import algorithm as protocol
 from evojax_es.core.algorithm import Algorithm, Wrapper
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import is_traced, refusal
@@ -147,10 +148,10 @@ class Ladder(Wrapper):
         rung = self._due(state)
         if rung.level >= len(state.search.levels):
             state = state.replace(search=_widen(rung.ladder, state.task, state.search, rung.level + 1))
-        return rung.ask(state)
+        return protocol.ask(rung, state)
 
     def tell(self, state: State, values: Any) -> State:
-        return self._due(state).tell(state, values)
+        return protocol.tell(self._due(state), state, values)
 
     def _due(self, state: State) -> "Rung":
         if is_traced(state.search.due):
