@@ -5,6 +5,7 @@ grows with samples × units.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -135,9 +136,14 @@ def _train(
     return Map(units, shape, lattice), valid
 
 
-@compiled("length")
 def bmu(codebook: Map | Array, data: Array, *, length: int | None = None) -> Array:
     """The index of each sample's best-matching unit: the nearest, and the lowest of equals."""
+    find, shape = partial(_bmu, codebook, length), np.shape(getattr(codebook, "codebook", codebook))
+    return nearest.in_shares(find, data, sum(shape)) if np.ndim(data) == 2 else find(data)
+
+
+@compiled("length")
+def _bmu(codebook: Map | Array, length: int | None, data: Array) -> Array:
     units = _units(codebook)
     return nearest.nearest(units, _samples(data, length, units.shape[1]), length)
 

@@ -6,7 +6,9 @@ that may dominate, so that they all get one rank.
 """
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,8 @@ from evojax_es_kernels.platform import choose, materialize
 
 _CPU_TILE = 32
 _CPU_SPANS = (512, 4096)
+_LEAST_STRIPED = 2**15
+_STRIPES_IN_A_BLOCK = 8
 _ACCELERATOR_TILE = 256
 _ACCELERATOR_GROUP = 128
 
@@ -32,11 +36,27 @@ def rank(objectives: Sequence[Keys]) -> Array:
     if len(objectives) == 1:
         ranks = jnp.cumsum(is_source, dtype=jnp.int32) - is_source.astype(jnp.int32)
     else:
-        # The order settles the first objective. Stable positions stand for the others, in fewer bits and without ties.
-        columns = jax.vmap(ordering.positions)([jnp.stack(parts) for parts in zip(*in_order[1:], strict=True)])
-        on_cpu = rank_by_search if len(objectives) == 2 else rank_by_narrow_tiles
-        ranks = choose(columns, is_source, cpu=on_cpu, accelerator=rank_by_wide_tiles)
+        # The order settles the first objective.
+        others = [jnp.stack(parts) for parts in zip(*in_order[1:], strict=True)]
+        ranks = choose(others, is_source, cpu=_rank_on_cpu, accelerator=_rank_on_accelerator)
     return ordering.put_back(ranks, permutation)
+
+
+def _positions(keys: Keys) -> Array:
+    """Stable positions stand for the objectives, in fewer bits and without ties."""
+    return jax.vmap(ordering.positions)(keys)
+
+
+def _rank_on_cpu(keys: Keys, is_source: Array) -> Array:
+    count, size = keys[0].shape
+    if count == 1:
+        return rank_by_search(keys[0] if len(keys) == 1 else _positions(keys), is_source)
+    is_striped = count == 2 and size >= _LEAST_STRIPED
+    return (rank_by_stripes if is_striped else rank_by_narrow_tiles)(_positions(keys), is_source)
+
+
+def _rank_on_accelerator(keys: Keys, is_source: Array) -> Array:
+    return rank_by_wide_tiles(_positions(keys), is_source)
 
 
 def _at(values: Array, index: Array, axis: int = 0) -> Array:
@@ -62,22 +82,25 @@ def rank_by_search(columns: Array, is_source: Array) -> Array:
 
         def halve(search: tuple[Array, Array]) -> tuple[Array, Array]:
             front, stride = search
-            return jnp.where(_at(lowest, front + stride - 1) < value, front + stride, front), stride >> 1
+            is_dominated = (front + stride <= fronts) & (_at(lowest, front + stride - 1) <= value)
+            return jnp.where(is_dominated, front + stride, front), stride >> 1
 
-        start = jnp.int32(0), jnp.int32(1) << (31 - lax.clz(fronts))
+        start = jnp.int32(0), jnp.int32(1) << (31 - lax.clz(fronts | 1))
         front, _ = lax.while_loop(lambda search: search[1] > 0, halve, start)
-        lowest = _with(lowest, jnp.where(_at(is_source, index), front, 2 * size), value)
-        return lowest, _with(ranks, index, front), jnp.maximum(fronts, front + 1)
+        counts = _at(is_source, index)
+        lowest = _with(lowest, jnp.where(counts, front, size), value)
+        return lowest, _with(ranks, index, front), jnp.maximum(fronts, front + counts.astype(jnp.int32))
 
-    empty = jnp.full(2 * size + 1, size, jnp.int32)
-    return lax.fori_loop(0, size, place, (empty, jnp.zeros(size, jnp.int32), jnp.int32(1)))[1]
+    return lax.fori_loop(0, size, place, (jnp.zeros(size + 1, column.dtype), jnp.zeros(size, jnp.int32), jnp.int32(0)))[
+        1
+    ]
 
 
-def _tiled(columns: Array, is_source: Array, padded: int) -> tuple[Array, Array]:
+def _tiled(columns: Array, is_source: Array, padded: int, dtype: Any = None) -> tuple[Array, Array]:
     """The points as sources and as targets, filled up with points that dominate nothing."""
-    extra = padded - len(is_source)
-    targets = jnp.pad(columns.astype(jnp.int16 if padded < 2**15 else jnp.int32), ((0, 0), (0, extra)))
-    return jnp.where(jnp.pad(is_source, (0, extra))[None], targets, padded), targets
+    extra, dtype = padded - len(is_source), dtype or (jnp.int16 if padded < 2**15 else jnp.int32)
+    targets = jnp.pad(columns.astype(dtype), ((0, 0), (0, extra)))
+    return jnp.where(jnp.pad(is_source, (0, extra))[None], targets, jnp.iinfo(dtype).max), targets
 
 
 def _below(sources: Array, targets: Array) -> Array:
@@ -89,16 +112,17 @@ def _dominance_within(sources: Array, targets: Array) -> Array:
     return _below(sources[:, :, None], targets[:, None, :]) & (index[:, None] < index[None, :])
 
 
-def rank_by_narrow_tiles(columns: Array, is_source: Array) -> Array:
+def rank_by_narrow_tiles(columns: Array, is_source: Array, least: Array | None = None) -> Array:
     """On a CPU, tile by tile: settle the ranks within it, then lift the lower bounds of all later points.
 
-    Those come in spans that stay in the cache, and the spans already ranked are skipped.
+    Those come in spans that stay in the cache, and the spans already ranked are skipped. `least` has the bounds
+    that earlier points set, if these points are a part of many.
     """
     (count, size), tile = columns.shape, _CPU_TILE
     spans = -(-size // min(max(size // 8, _CPU_SPANS[0]), _CPU_SPANS[1]))
     span = -(-size // (spans * tile)) * tile
     spans = -(-size // span)
-    sources, targets = _tiled(columns, is_source, spans * span)
+    sources, targets = _tiled(columns, is_source, spans * span, None if least is None else least.dtype)
     by_span = targets.reshape(count, spans, span).swapaxes(0, 1)
     by_tile = [points.reshape(count, -1, tile).swapaxes(0, 1) for points in (sources, targets)]
 
@@ -116,7 +140,8 @@ def rank_by_narrow_tiles(columns: Array, is_source: Array) -> Array:
         return lax.fori_loop(lax.div(start + tile, jnp.int32(span)), jnp.int32(spans), lift_span, bounds), ranks
 
     starts = lax.iota("int32", spans * span // tile) * tile
-    _, ranks = lax.scan(rank_tile, jnp.zeros((spans, span), targets.dtype), (starts, *by_tile))
+    bounds = jnp.zeros(spans * span, targets.dtype) if least is None else jnp.pad(least, (0, spans * span - size))
+    _, ranks = lax.scan(rank_tile, bounds.reshape(spans, span), (starts, *by_tile))
     return ranks.reshape(-1)[:size].astype(jnp.int32)
 
 
@@ -138,6 +163,45 @@ def _lift(sources: Array, next_ranks: Array, targets: Array, bounds: Array) -> A
         source, next_rank = lax.index_in_dim(sources, index, 1, False), lax.index_in_dim(next_ranks, index, 0, False)
         bounds = _lift_by_one(source, next_rank, targets, bounds)
     return bounds
+
+
+def rank_by_stripes(columns: Array, is_source: Array) -> Array:
+    """Very many points with three objectives on a CPU, in a time of N^1.5: block by block, on a grid of the two columns.
+
+    An earlier point that dominates is in a cell wholly below, for which a table answers, or in one of the two stripes.
+    """
+    size = len(is_source)
+    width = 32 * math.ceil(math.sqrt(size) / 32)
+    stripes, blocks = -(-size // width), -(-size // (_STRIPES_IN_A_BLOCK * width))
+    # For each column, in its order: the other column.
+    across = [jnp.zeros(stripes * width, jnp.int32).at[own].set(other) for own, other in (columns, columns[::-1])]
+
+    def in_stripe(own: Array, other: Array, others: Array, next_ranks: Array) -> Array:
+        others, next_ranks = (ordering.take(a.reshape(stripes, -1, 32), own // width) for a in (others, next_ranks))
+        place = lax.iota("int32", width).reshape(1, -1, 32)
+        lifts = jnp.where((place < (own % width)[:, None, None]) & (others < other[:, None, None]), next_ranks, 0)
+        return lifts.max(axis=2).max(axis=1)
+
+    def rank_block(carry: tuple[Array, ...], block: tuple[Array, Array]) -> tuple[tuple[Array, ...], Array]:
+        (cells, *by_column), (points, is_source) = carry, block
+        row, column = points // width
+        least = _running_max(_running_max(cells).T)[column, row]
+        for side in (0, 1):
+            least = jnp.maximum(least, in_stripe(points[side], points[1 - side], across[side], by_column[side]))
+        ranks = rank_by_narrow_tiles(points, is_source, least)
+        next_ranks = jnp.where(is_source, ranks + 1, 0)
+        by_column = [known.at[own].max(next_ranks) for known, own in zip(by_column, points, strict=True)]
+        return (cells.at[row + 1, column + 1].max(next_ranks), *by_column), ranks
+
+    extra = blocks * _STRIPES_IN_A_BLOCK * width - size
+    points = jnp.pad(columns, ((0, 0), (0, extra))).reshape(2, blocks, -1).swapaxes(0, 1)
+    start = jnp.zeros((stripes + 1,) * 2, jnp.int32), *jnp.zeros((2, stripes * width), jnp.int32)
+    return lax.scan(rank_block, start, (points, jnp.pad(is_source, (0, extra)).reshape(blocks, -1)))[1].ravel()[:size]
+
+
+def _running_max(rows: Array) -> Array:
+    """On a CPU, ten times quicker than `lax.cummax`."""
+    return lax.scan(lambda most, row: (jnp.maximum(most, row),) * 2, rows[0], rows)[1]
 
 
 def rank_by_wide_tiles(columns: Array, is_source: Array) -> Array:

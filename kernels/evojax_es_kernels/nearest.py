@@ -5,18 +5,22 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from evojax_es_kernels import bits
+from evojax_es_kernels import bits, platform
 from evojax_es_kernels.ordering import take
 from evojax_es_kernels.platform import choose, materialize
 
-CPU_TILE = 2**20  # scores
+# In scores. A small job takes tiles that stay in one core's cache, and a large one tiles that all cores can share.
+_SMALL_JOB = 2**23
+_CORE_TILE, _CPU_TILE = 2**16, 2**20
 ACCELERATOR_TILE = 2**25
 _CPU_RECHECKS = 8
 _FOLD = 16
@@ -50,29 +54,46 @@ def over_tiles(step: Callable[..., tuple[Any, Any]], carry: Any, arrays: Any, co
         carry, outputs = lax.scan(visit, carry, lax.iota("int32", tiles))
         return carry, jax.tree.map(join, outputs)
 
-    if rows * cost_per_row <= CPU_TILE:
+    if rows * cost_per_row <= _CORE_TILE:
         return step(carry, arrays, jnp.ones(rows, bool))
-    return choose(carry, arrays, cpu=partial(scan, CPU_TILE), accelerator=partial(scan, ACCELERATOR_TILE))
+    cpu_tile = _CORE_TILE if rows * cost_per_row <= _SMALL_JOB else _CPU_TILE
+    return choose(carry, arrays, cpu=partial(scan, cpu_tile), accelerator=partial(scan, ACCELERATOR_TILE))
 
 
-def _fold(combine: Callable[[Array, Array], Array], term: Callable[[int, int], Array], rows: int) -> Array:
-    """The least, or for `lax.max` the greatest, of `term(start, stop)` over all rows."""
-    reduce = jnp.max if combine is lax.max else jnp.min
-    return choose(cpu=lambda: _fold_by_slabs(combine, term, rows), accelerator=lambda: reduce(term(0, rows), axis=0))
+def in_shares(function: Callable[[Any], Array], samples: Any, cost_per_row: int) -> Array:
+    """`function(samples)`, which has a row for each. A plain call on a CPU makes small jobs of it, a core to each."""
+    rows, threads = len(samples), platform.cores()
+    if rows * cost_per_row <= _SMALL_JOB or threads == 1 or not platform.is_plain_call_on_cpu(samples):
+        return function(samples)
+    shares = threads * -(-rows // (threads * max(_SMALL_JOB // cost_per_row, 1)))
+    samples, size = np.asarray(samples), -(-rows // shares)
+    # The last share overlaps the one before, so that one program serves all.
+    starts = [min(start, rows - size) for start in range(0, rows, size)]
+    work = platform.with_current_settings(lambda start: np.asarray(function(samples[start : start + size])))
+    with ThreadPoolExecutor(threads) as pool:
+        *parts, last = pool.map(work, starts)
+    return jnp.asarray(np.concatenate([*parts, last[len(starts) * size - rows :]]))
 
 
-def _fold_by_slabs(combine: Callable[[Array, Array], Array], term: Callable[[int, int], Array], rows: int) -> Array:
+def _least(values: Array) -> Array:
+    """The minimum over the first axis."""
+    return choose(values, cpu=_least_by_slabs, accelerator=partial(jnp.min, axis=0))
+
+
+def _least_by_slabs(values: Array) -> Array:
     """On a CPU, XLA vectorizes this and not a reduction."""
-    slab = -(-rows // _FOLD)
-    # The last slab may overlap the one before, which a minimum or a maximum does not mind.
-    starts = [min(start, rows - slab) for start in range(0, rows, slab)]
-    total = term(starts[0], starts[0] + slab)
-    for start in starts[1:]:
-        total = combine(total, term(start, start + slab))
-    if slab == 1:
-        return total[0]
-    total = materialize(total)
-    return _fold_by_slabs(combine, lambda start, stop: total[start:stop], slab)
+    slab = -(-len(values) // _FOLD)
+    # The last slab may overlap the one before, which a minimum does not mind.
+    starts = [min(start, len(values) - slab) for start in range(0, len(values), slab)]
+    least = materialize(reduce(_lesser, [values[start : start + slab] for start in starts]))
+    return least[0] if slab == 1 else _least_by_slabs(least)
+
+
+def _first_within(values: Array, limit: Array) -> tuple[Array, Array]:
+    """For each column, the first row that is within its limit, and whether there is another."""
+    rows, row = len(values), lax.broadcasted_iota("int32", values.shape, 0)
+    first, from_the_end = (_least(jnp.where(values <= limit[None], place, rows)) for place in (row, rows - 1 - row))
+    return jnp.minimum(first, rows - 1), first + from_the_end < rows - 1
 
 
 def _lesser(one: Array, other: Array) -> Array:
@@ -89,29 +110,35 @@ def nearest(
     count, dimension = units.shape
     centre = units.mean(axis=0, keepdims=True)
     centred = units - centre
-    half_norms = jnp.sum(centred**2, axis=1, keepdims=True) / 2
+    half_norms = jnp.sum(centred**2, axis=1) / 2
     radius = jnp.sqrt(2 * half_norms.max())
     rounding = (math.sqrt(dimension) + 4) * jnp.finfo(units.dtype).eps
 
+    # Units that never win fill up the last group.
+    centred = jnp.pad(centred, ((0, -count % _FOLD), (0, 0)))
+    half_norms = jnp.pad(half_norms, (0, -count % _FOLD), constant_values=jnp.inf)
+
     def search(_: None, tile: tuple[Array, Array | None], _fresh: Array) -> tuple[None, tuple[Array, Array | None]]:
         rows, barred = as_floats(tile[0], length, units.dtype) - centre, tile[1]
-        products = materialize(jnp.einsum("ud,sd->us", centred, rows, precision="highest"))
+        size, products = len(rows), materialize(jnp.einsum("ud,sd->us", centred, rows, precision="highest"))
 
-        def index(start: int, stop: int) -> Array:
-            return start + lax.broadcasted_iota("int32", (stop - start, len(rows)), 0)
+        def scores(unit: Array, half_norm: Array, product: Array) -> Array:
+            return (
+                half_norm - product if barred is None else jnp.where(unit == barred[None], jnp.inf, half_norm - product)
+            )
 
-        def score(start: int, stop: int) -> Array:
-            scores = half_norms[start:stop] - products[start:stop]
-            return scores if barred is None else jnp.where(index(start, stop) == barred[None], jnp.inf, scores)
-
-        lowest = _fold(_lesser, score, count)
+        # One pass finds the least score in each group of units. Only the best group's are read again.
+        columns = lax.iota("int32", len(centred))[:, None], half_norms[:, None], products
+        nth_of_each = zip(*(jnp.unstack(a.reshape(-1, _FOLD, a.shape[1]), axis=1) for a in columns), strict=True)
+        by_group = materialize(reduce(_lesser, [scores(*nth) for nth in nth_of_each]))
         slack = rounding * radius * (jnp.sqrt(jnp.sum(rows**2, axis=1)) + radius) if exact is not False else 0
-        limit = materialize(lowest + jnp.where(exact, slack, 0).astype(lowest.dtype))[None]
-        first = _fold(lax.min, lambda *span: jnp.where(score(*span) <= limit, index(*span), count), count)
-        if exact is False:
-            return None, (first, None)
-        last = _fold(lax.max, lambda *span: jnp.where(score(*span) <= limit, index(*span), -1), count)
-        return None, (first, (first != last) & exact)
+        limit = materialize(_least(by_group) + jnp.where(exact, slack, 0).astype(units.dtype))
+        group, has_rival = _first_within(by_group, limit)
+        members = _FOLD * group[None] + lax.iota("int32", _FOLD)[:, None]
+        their_products = take(products.reshape(-1), members * size + lax.iota("int32", size)[None])
+        in_group = materialize(scores(members, take(half_norms.reshape(-1, _FOLD), group).T, their_products))
+        member, has_rival_in_group = _first_within(in_group, limit)
+        return None, (_FOLD * group + member, None if exact is False else (has_rival | has_rival_in_group) & exact)
 
     _, (found, doubtful) = over_tiles(search, None, (samples, barred), count + dimension)
     if doubtful is not None:

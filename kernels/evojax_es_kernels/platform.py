@@ -126,6 +126,15 @@ def wants_cpu_shapes(device: Any) -> bool:
     return device.platform == "cpu" and not _forcing_accelerator_shapes
 
 
+def is_plain_call_on_cpu(array: Any) -> bool:
+    """Whether a program on this array would run now, on the default device, and that is a CPU."""
+    device = current_device()
+    is_there = not isinstance(array, jax.core.Tracer) and (
+        not isinstance(array, jax.Array) or array.devices() == {device}
+    )
+    return not is_tracing() and wants_cpu_shapes(device) and is_there
+
+
 def current_device() -> Any:
     """Where a program of this thread runs."""
     default = jax.config.jax_default_device

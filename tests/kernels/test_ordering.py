@@ -45,7 +45,7 @@ def test_order_beyond_sixteen_bits_of_index():
 
 @pytest.mark.parametrize(
     ("formulation", "objectives", "size"),
-    [("search", 2, 1), ("search", 2, 1100)]
+    [("search", 2, 1), ("search", 2, 1100), ("stripes", 3, 1100)]
     + [(tiles, *shape) for tiles in ("narrow_tiles", "wide_tiles") for shape in [(3, 1), (2, 70), (4, 1100)]],
 )
 def test_each_ranking_is_moocore(formulation, objectives, size):

@@ -21,8 +21,8 @@ from evojax_es.core.node import Node
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
 
-# Wider, and the folded draws are uniform, so that selection says nothing about the mean.
-_WIDEST = 1 / 3
+# Wider, and the folded draws are nearly uniform, so that selection says little about the mean.
+_WIDEST = 1 / 4
 
 
 class Gaussian(Node):
@@ -66,7 +66,7 @@ def batch_around(task: Task, mean: Array, offsets: Array, notes: Any) -> Batch:
 
 
 def limit(deviations: Array, box: Box) -> Array:
-    """Each variable's standard deviation, kept above 0 and within a third of its range, or far from overflow."""
+    """Each variable's standard deviation, kept above 0 and within a quarter of its range, or far from overflow."""
     info = jnp.finfo(deviations.dtype)
     widest = np.where(box.bounded, _WIDEST, math.sqrt(info.max)).astype(deviations.dtype)
     return jnp.clip(deviations, info.tiny / info.eps, widest if np.ptp(widest) else widest[0])
