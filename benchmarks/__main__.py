@@ -10,8 +10,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-ALSO_ON_ONE_CORE = ("sweep", "baselines", "objectives", "rank", "genetic", "unique", "maps")
-TABLES = (*ALSO_ON_ONE_CORE, "rank-other", "interfaces", "sizes", "operators", "scaling", "quality", "bbob")
+ALSO_ON_ONE_CORE = ("sweep", "baselines", "objectives", "rank", "unique", "maps")
+TABLES = (*ALSO_ON_ONE_CORE, "genetic", "rank-other", "interfaces", "sizes", "operators", "scaling", "quality", "bbob")
 
 
 def enter_own_environment():
@@ -31,17 +31,28 @@ def is_installed(contender):
     return library in ("evojax-es", "plain") or importlib.util.find_spec(library) is not None
 
 
-def timed_table(table, only, on_one_core):
-    from benchmarks import fronts, genetic, gpu, maps, operators, report, strategies, timing
+def cores_for(table, installed):
+    """Each is a column of the table. `None` is all cores."""
+    if table == "genetic" and not installed:
+        return [1]  # XLA's threads make the peer several times slower, which would flatter us
+    return [None, 1] if table in ALSO_ON_ONE_CORE and not installed else [None]
 
-    crew, results = timing.Crew(), {}
-    for job in (job for module in (strategies, fronts, genetic, maps, operators, gpu) for job in module.jobs()):
+
+def timed_table(table, only, cores):
+    from benchmarks import fronts, genetic, gpu, interfaces, maps, operators, report, strategies, timing
+
+    crew, results = timing.Crew(), []
+    for job in (
+        job for module in (strategies, interfaces, fronts, genetic, maps, operators, gpu) for job in module.jobs()
+    ):
         if job.table == table and only in job.name:
             job = job._replace(contenders={name: one for name, one in job.contenders.items() if is_installed(name)})
-            results[job.name] = [crew.measure(job, None, job.fresh_processes)]
-            results[job.name] += [crew.measure(job, 1, 0)] if on_one_core else []
-            print(job.name, *results[job.name], sep="\n  ", file=sys.stderr)
+            measurements = [crew.measure(job, count, 0 if count else job.fresh_processes) for count in cores]
+            results.append((job.name, measurements))
+            print(job.name, *measurements, sep="\n  ", file=sys.stderr)
     crew.dismiss()
+    if table in ("interfaces", "operators"):
+        return report.matrix(results)
     return results and report.table(results, exact=table.startswith("rank"))
 
 
@@ -62,7 +73,7 @@ def main():
         if table in ("scaling", "quality", "bbob"):
             text = importlib.import_module(f"benchmarks.{table}").table()
         else:
-            text = timed_table(table, options.only, table in ALSO_ON_ONE_CORE and not options.installed)
+            text = timed_table(table, options.only, cores_for(table, options.installed))
         print(f"\n{table}\n\n{text or 'no job has that name'}", flush=True)
         if not options.only and not options.installed and table in TABLES:
             report.write(table, text)

@@ -76,7 +76,7 @@ def jobs():
                 "genetic",
                 name,
                 {"evojax-es": partial(our_ga, packed, *shape), "plain JAX": partial(plain_jax_ga, *shape)},
-                rounds=2,
+                rounds=3,
             )
     others = [(name, 100, 20_000) for name in ("GASOM", "ELOOMS", "SASADIPS")]
     for name, length, evaluations in [("GASOM", 32, 10_000), *others, ("GPS", 100, 50_000)]:

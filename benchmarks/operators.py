@@ -50,15 +50,50 @@ def plain_crowding(key, f):
 
 
 def plain_one_point(key, x, y):
-    tail = jnp.arange(x.shape[1]) >= random.randint(key, (len(x), 1), 1, x.shape[1])
-    return jnp.where(tail, y, x), jnp.where(tail, x, y)
+    return exchange(jnp.arange(x.shape[1]) >= random.randint(key, (len(x), 1), 1, x.shape[1]), x, y)
 
 
 def plain_acceptance(key, desired, bits):
     return ((2 * desired - 1) @ bits.T.astype(float) + jnp.sum(1 - desired, axis=1, keepdims=True)) / bits.shape[1]
 
 
-# For each: the kinds of its inputs, ours, and the plain one. Strings are packed for ours alone.
+def plain_categorical(key, z):
+    one, other = random.split(key)
+    return jnp.where(random.bernoulli(one, 0.1, z.shape), (z + random.randint(other, z.shape, 1, 9)) % 9, z)
+
+
+def plain_self_adapt_rate(key, rates):
+    return jnp.clip(1 / (1 + 1 / plain_self_adapt(key, rates / (1 - rates))), 1 / (3 * rates.shape[1]), 0.5)
+
+
+def plain_two_point(key, x, y):
+    cuts = jnp.arange(x.shape[1]) >= random.randint(key, (2, len(x), 1), 1, x.shape[1])
+    return exchange(cuts[0] ^ cuts[1], x, y)
+
+
+def exchange(mask, x, y):
+    return jnp.where(mask, y, x), jnp.where(mask, x, y)
+
+
+def plain_pairs(key, f):
+    first, offset = random.randint(key, (2, len(f)), jnp.array([[0], [1]]), len(f))
+    return first, (first + offset) % len(f)
+
+
+def plain_gray_decode(key, z):
+    for shift in (1, 2, 4, 8, 16):
+        z ^= z >> shift
+    return z
+
+
+def small_map(x):
+    return es.som.Map(x, (9, 11))
+
+
+SCHEMA = "1*0" + "*" * 19 + "1"
+
+# For each: the kinds of its inputs, ours, and the plain one, if that is a few lines.
+# Strings are packed for ours alone.
 OPERATORS = {
     "mutation.gaussian": (
         "x",
@@ -66,6 +101,8 @@ OPERATORS = {
         lambda k, x: x + 0.1 * random.normal(k, x.shape),
     ),
     "mutation.geometric": ("z", lambda k, z: es.mutation.geometric(k, z, 2.0), plain_geometric),
+    "mutation.categorical": ("z", lambda k, z: es.mutation.categorical(k, z, 9, 0.1), plain_categorical),
+    "mutation.self_adapt_rate": ("x", lambda k, x: es.mutation.self_adapt_rate(k, x), plain_self_adapt_rate),
     "mutation.self_adapt": ("x", lambda k, x: es.mutation.self_adapt(k, x), plain_self_adapt),
     "mutation.polynomial": ("x", lambda k, x: es.mutation.polynomial(k, x, 0, 1, 0.1), plain_polynomial),
     "mutation.reflect": ("w", lambda k, x: es.mutation.reflect(x, 0.0, 1.0), lambda k, x: 1 - abs(x % 2 - 1)),
@@ -74,6 +111,7 @@ OPERATORS = {
         lambda k, s: es.mutation.bit_flip(k, s, 333, 1 / 333),
         lambda k, s: s ^ random.bernoulli(k, 1 / 333, s.shape),
     ),
+    "recombination.intermediate": ("xx", lambda *a: es.recombination.intermediate(*a), lambda k, x, y: (x + y) / 2),
     "recombination.discrete": (
         "xx",
         lambda *a: es.recombination.discrete(*a),
@@ -81,6 +119,14 @@ OPERATORS = {
     ),
     "recombination.sbx": ("xx", lambda *a: es.recombination.sbx(*a), plain_sbx),
     "recombination.one_point": ("ss", lambda *a: es.recombination.one_point(*a, 333), plain_one_point),
+    "recombination.two_point": ("ss", lambda *a: es.recombination.two_point(*a, 333), plain_two_point),
+    "recombination.uniform": (
+        "ss",
+        lambda *a: es.recombination.uniform(*a, 333),
+        lambda k, x, y: exchange(random.bernoulli(k, 0.5, x.shape), x, y),
+    ),
+    "selection.pairs": ("f", lambda k, f: es.selection.pairs(k, len(f), len(f)), plain_pairs),
+    "selection.others": ("f", lambda k, f: es.selection.others(k, len(f), 3), None),
     "selection.tournament": ("f", lambda k, f: es.selection.tournament(k, f, len(f)), plain_tournament),
     "selection.proportional": (
         "f",
@@ -92,8 +138,19 @@ OPERATORS = {
         lambda k, f: es.selection.truncation(f, len(f) // 7),
         lambda k, f: jax.lax.top_k(-f, len(f) // 7)[1],
     ),
+    "selection.survival": (
+        "ff",
+        lambda k, f, age: es.selection.survival(f, len(f) // 7, age, 0.8),
+        lambda k, f, age: jax.lax.top_k(jnp.where(age < 0.8, -f, -jnp.inf), len(f) // 7)[1],
+    ),
+    "pareto.select": ("o", lambda k, f: es.pareto.select(f, len(f) // 2), None),
     "pareto.crowding": ("o", lambda k, f: es.pareto.crowding(f), plain_crowding),
     "mating.acceptance": ("xb", lambda k, *a: es.mating.acceptance(*a), plain_acceptance),
+    "mating.courtship": ("ds", lambda *a: es.mating.courtship(*a), None),
+    "som.topographic_error": ("cx", lambda k, c, x: es.som.topographic_error(small_map(c), x), None),
+    "gray.decode": ("z", lambda k, z: es.gray.decode(z), plain_gray_decode),
+    "bits.hamming": ("ss", lambda k, *a: es.bits.hamming(*a), lambda k, x, y: jnp.sum(x != y, axis=1)),
+    "schema.count": ("m", lambda k, m: es.schema.count(SCHEMA, m), lambda k, m: jnp.sum(m[:, 0] & ~m[:, 2] & m[:, 22])),
 }
 
 
@@ -104,9 +161,17 @@ def trial(name, is_ours, rows, in_a_loop):
         generator = np.random.default_rng(turn)
 
         def make(kind):
-            shape = {"s": (rows, 333), "f": (rows,), "o": (rows, 3), "b": (99, 23)}.get(kind, (rows, 23))
-            x = generator.random(shape, np.float32)
-            x = {"z": (9 * x).astype(np.int32), "w": 3 * x - 1, "s": x < 0.5, "b": x < 0.5}.get(kind, x)
+            row = {"s": (333,), "d": (333,), "f": (), "o": (3,)}.get(kind, (23,))
+            x = generator.random((99 if kind in "bc" else rows, *row), np.float32)
+            x = (
+                x < 0.5
+                if kind in "sbm"
+                else (9 * x).astype(np.int32)
+                if kind == "z"
+                else 3 * x - 1
+                if kind == "w"
+                else x
+            )
             return es.bits.pack(x) if kind == "s" and is_ours else x
 
         calls = [(random.key(call), *map(make, kinds)) for call in range(CALLS_IN_A_LOOP if in_a_loop else 1)]
@@ -114,7 +179,7 @@ def trial(name, is_ours, rows, in_a_loop):
 
     def judge(output):
         first = jax.tree.leaves(output)[0]
-        first = np.asarray(es.bits.unpack(first, 333) if is_ours and "s" in kinds else first)
+        first = np.asarray(es.bits.unpack(first, 333) if is_ours and first.dtype == jnp.uint32 else first)
         return float(first[np.isfinite(first)].mean())
 
     function = ours if is_ours else jax.jit(plain)
@@ -123,10 +188,8 @@ def trial(name, is_ours, rows, in_a_loop):
 
 
 def jobs():
-    for name in OPERATORS:
-        for rows, in_a_loop in [(101, True), (101, False), (50_001, False)]:
-            contenders = {
-                "evojax-es": partial(trial, name, True, rows, in_a_loop),
-                "plain JAX": partial(trial, name, False, rows, in_a_loop),
-            }
-            yield Job("operators", f"`{name}`, {rows:,} rows" + ", inside `jit`" * in_a_loop, contenders, rounds=7)
+    for name, (_, _, plain) in OPERATORS.items():
+        for column, *shape in [("101 rows", 101, False), ("In `jit`", 101, True), ("50,001 rows", 50_001, False)]:
+            contenders = {f"evojax-es {column}": partial(trial, name, True, *shape)}
+            contenders |= {"plain JAX": partial(trial, name, False, *shape)} if plain else {}
+            yield Job("operators", f"`{name}`", contenders, rounds=7)

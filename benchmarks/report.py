@@ -56,8 +56,8 @@ def row(job, ours, measurements, exact):
 
 
 def table(results, exact):
-    """`results` maps a job's name to its timings on all cores, and perhaps on one."""
-    lines = [(job, ours, all_) for job, all_ in results.items() for ours in all_[0] if ours.startswith(OURS)]
+    """`results` has each job's name with its timings on all cores, and perhaps on one."""
+    lines = [(job, ours, all_) for job, all_ in results for ours in all_[0] if ours.startswith(OURS)]
     logs = zip(*([math.log(speedup(timings, ours)) for timings in all_] for _, ours, all_ in lines), strict=True)
     means = [f"**{math.exp(statistics.fmean(column)):.2f}×**" for column in logs]
     header = [
@@ -71,15 +71,32 @@ def table(results, exact):
     return markdown(header, [*(row(*line, exact) for line in lines), ["Geometric mean", "", "", *means, "", ""]])
 
 
+def matrix(results):
+    """A row for each job's name, and a column for each of our contenders: its time and speed-up, in bold if below 1."""
+    rows, answers = {}, {}
+    for job, (timings,) in results:
+        for ours in (name for name in timings if name.startswith(OURS)):
+            ratio = speedup(timings, ours)
+            ratio = "" if math.isnan(ratio) else f", **{ratio:.2f}×**" if ratio < 1 else f", {ratio:.2f}×"
+            rows.setdefault(job, {})[ours.removeprefix(OURS).strip()] = figure(timings[ours].warm * 1e3) + ratio
+            answers[job] = " / ".join(figure(timing.answer) for timing in (timings[ours], *peers_of(timings).values()))
+    columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
+    lines = [[job, *(cells.get(column, "") for column in columns), answers[job]] for job, cells in rows.items()]
+    return markdown(["", *columns, "Answers"], lines)
+
+
 def machine():
     import jax
 
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    details = Path("/proc/cpuinfo").read_text()
+    processor = re.search(r"model name\s*: (.*)", details)
+    model = processor[1] if processor else platform.machine()
+    vectors = " with AVX-512" if "avx512f" in details else " with AVX2" if "avx2" in details else ""
     installed = {found.name.lower(): found.version for found in distributions()}
     names = "jax", "evosax", "evox", "evomo", "torch", "pymoo", "moocore", "faiss-cpu", "fastersom", "cma"
     libraries = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
     return (
-        f"{len(os.sched_getaffinity(0))} cores of {processor[1] if processor else platform.machine()}, with JAX on: "
+        f"{len(os.sched_getaffinity(0))} cores of {model}{vectors}, JAX on: "
         f"{jax.devices()[0].device_kind}. Python {platform.python_version()}, {libraries}."
     )
 

@@ -48,16 +48,16 @@ class Work(NamedTuple):
             objective, {"few": space.replace(shape=3), "many": space.replace(shape=(2, self.size // 2 - 1))}
         )
 
+    @staticmethod
+    def in_numpy(x):
+        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
     def resolved(self):
         return self.algorithm.resolve(self.problem().prepare()[0])
 
 
 def median(values):
     return float(np.median(values))
-
-
-def numpy_rosenbrock(x):
-    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
 def our_sweep(work):
@@ -71,8 +71,10 @@ def our_sweep(work):
 
 
 def our_run(work, host=False):
-    problem = work.problem().replace(objective=numpy_rosenbrock, host=True) if host else work.problem()
-    return Trial(lambda turn: float(es.run(problem, work.algorithm, seed=turn, generations=work.generations).f), median)
+    problem = work.problem().replace(objective=work.in_numpy, host=True) if host else work.problem()
+    return Trial(
+        lambda turn: np.asarray(es.run(problem, work.algorithm, seed=turn, generations=work.generations).f), median
+    )
 
 
 def our_steps(work):
@@ -102,7 +104,7 @@ def evosax_steps(name, work, host=False):
             values = problem.objective({"few": x[:3], "many": x[3:]})
             return values.objectives + 1e6 * jnp.maximum(values.constraints, 0)
 
-    on_host = lambda x: np.array([numpy_rosenbrock(row) for row in np.asarray(x, float)], np.float32)  # noqa: E731
+    on_host = lambda x: np.array([work.in_numpy(row) for row in np.asarray(x, float)], np.float32)  # noqa: E731
     evaluate = on_host if host else jax.jit(jax.vmap(objective))
     step, options = getattr(ours, "step_size", 0) * (high - low), {}
     if name in ("SimpleGA", "HillClimbing", "Open_ES"):
@@ -151,15 +153,19 @@ def looped(steps, work, **options):
         state = start(jax.random.key(turn))
         for _ in range(work.generations):
             state = generation(state)
-        return float(answer(state))
+        return np.asarray(answer(state))
 
     return Trial(run, median)
 
 
-def job(table, name, work, ours=our_sweep, drive=scanned, **options):
-    kind = type(work.algorithm).__name__
-    peers = {f"evosax {rival}": partial(drive, partial(evosax_steps, rival), work) for rival in RIVALS[kind]}
-    return Job(table, f"`{kind}`, {name}", {"evojax-es": partial(ours, work)} | peers, **options)
+def rivals(work, drive=scanned):
+    names = RIVALS.get(type(work.algorithm).__name__, ())
+    return {f"evosax {name}": partial(drive, partial(evosax_steps, name), work) for name in names}
+
+
+def job(table, name, work, ours=our_sweep, **options):
+    contenders = {"evojax-es": partial(ours, work)} | rivals(work)
+    return Job(table, f"`{type(work.algorithm).__name__}`, {name}", contenders, **options)
 
 
 def shaped(table, algorithm, runs, size, generations, variation="", **options):
@@ -174,17 +180,6 @@ def jobs():
     for kind in (es.CMAES, es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
         for runs, offspring, *rest in usual[:2]:
             yield shaped("baselines", kind(offspring), runs, *rest, rounds=3)
-
-    for name in RIVALS:
-        work = Work(getattr(es, name)(), 17, 5000 if name == "OnePlusOneES" else 1000)
-        brief = work._replace(generations=200)
-        yield job("interfaces", "`sweep` of 100", work._replace(runs=100, generations=work.generations // 5), rounds=3)
-        yield job("interfaces", "`run`", work, our_run)
-        yield job("interfaces", "ask and tell in `scan`", work, partial(scanned, our_steps))
-        yield job("interfaces", "ask and tell from Python", brief, partial(looped, our_steps), looped, rounds=5)
-        yield job(
-            "interfaces", "host objective", brief, partial(our_run, host=True), partial(looped, host=True), rounds=3
-        )
 
     for algorithm, *shape in [
         (es.SNES(4), 10_000, 1, 100),

@@ -39,14 +39,14 @@ def courtship(key: Array, desired: Array, words: Array, rounds: int = 20) -> tup
     desired, size = _models(desired), len(words)
     check_words(words, desired.shape[1])
     chex.assert_equal_shape_prefix([desired, words], 1, exception_type=ValueError)
-    everyone, (gains, of_zeros) = lax.iota("int32", size), kernel.by_words(desired)
+    everyone, models = lax.iota("int32", size), kernel.by_words(desired)
 
     def meet(carry: Any, draws: tuple[Array, Array]) -> tuple[Any, None]:
         # The queue of the unpaired, then everyone's mate: in one array, so that one scatter writes both.
         ledger, unpaired, meetings = carry
         queue, opposite = materialize((ledger[:size], kernel.round_robin(size, unpaired, draws[0])))
         suitors = materialize(take(queue, opposite))
-        chances = kernel.of_couples(take(gains, queue), take(of_zeros, queue), take(words, suitors))
+        chances = kernel.of_couples(models, words, queue, suitors, unpaired)
         willing = materialize(draws[1] < chances)
         mated = materialize(willing & take(willing, opposite) & (opposite != everyone))
         stays = (everyone < unpaired) & ~mated

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from evojax_es import bits
 from evojax_es.core.fields import refusal
+from evojax_es_kernels.platform import compiled
 
 
 def _fixed_positions(schema: str) -> list[int]:
@@ -35,15 +36,19 @@ def defining_length(schema: str) -> int:
 def matches(schema: str, population: ArrayLike) -> Array:
     """Which strings agree with the schema at its fixed positions."""
     _fixed_positions(schema)
-    words = jnp.asarray(population)
-    if words.shape[-1:] == (len(schema),):
+    # The schema goes in as data, so that another one compiles nothing.
+    return _matches(np.frombuffer(schema.encode(), np.uint8), jnp.asarray(population))
+
+
+@compiled()
+def _matches(symbols: Array, words: Array) -> Array:
+    if words.shape[-1:] == symbols.shape:
         words = bits.pack(words)
     elif words.dtype != jnp.uint32:
-        raise ValueError(f"the schema has {len(schema)} positions, but the population has shape {words.shape}")
-    bits.check_words(words, len(schema))
-    symbols = np.array(list(schema))
+        raise ValueError(f"the schema has {len(symbols)} positions, but the population has shape {words.shape}")
+    bits.check_words(words, len(symbols))
     fixed, ones = (
-        jnp.broadcast_to(bits.pack(jnp.asarray(flags)), words.shape) for flags in (symbols != "*", symbols == "1")
+        jnp.broadcast_to(bits.pack(flags), words.shape) for flags in (symbols != ord("*"), symbols == ord("1"))
     )
     return jnp.all(words & fixed == ones, axis=-1)
 

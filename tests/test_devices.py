@@ -86,6 +86,17 @@ def test_a_sweep_whose_objective_needs_much_memory_takes_smaller_blocks(monkeypa
     assert np.all(sweep.evaluations == 2)
 
 
+def test_a_population_that_grows_past_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(platform, "memory", lambda device: 1e5)
+    flat, algorithm = (
+        es.Problem(lambda x: 0 * x.sum(), es.Real(0, 1, 9)),
+        es.Restarts(es.DES(4), 2000, 8000, patience=2),
+    )
+    assert es.run(flat, algorithm, generations=1).evaluations == 5
+    with pytest.raises(MemoryError, match="max_population"):
+        es.run(flat, algorithm, generations=9)
+
+
 @pytest.mark.parametrize("devices", [0, 99, "gpu", []])
 def test_bad_devices_are_refused(devices):
     with pytest.raises(ValueError, match="devices must be"):

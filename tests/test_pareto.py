@@ -121,3 +121,8 @@ def test_bad_input():
 def test_selection_lowers_for_accelerators(platform):
     traced = jax.jit(lambda f: pareto.select(f, 9)).trace(jnp.zeros((3000, 2)))
     assert "stablehlo.sort" in traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+def test_very_many_points_with_ties_rank_as_in_moocore():
+    f = np.random.default_rng(0).integers(0, 60, (33_001, 3)).astype(np.float32)
+    np.testing.assert_array_equal(es.pareto.rank(f), moocore.pareto_rank(f))

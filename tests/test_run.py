@@ -9,7 +9,7 @@ import pytest
 
 import evojax_es as es
 from evojax_es.core import wide
-from evojax_es.running import compiled
+from evojax_es.running import compiled, host
 
 SPHERE = es.problems.sphere(4)
 DES = es.DES(offspring=10)
@@ -45,10 +45,13 @@ def test_a_target_is_in_the_users_sign_and_must_be_feasible():
     assert (result.history.best[0], result.history.violation[0]) == (9, pytest.approx(7 - 1e-4))
 
 
-def test_returning_to_the_host_never_changes_the_result(monkeypatch):
-    usual = es.run(SPHERE, DES, generations=300)
-    monkeypatch.setattr(compiled, "SECONDS_BETWEEN_RETURNS", 0)
-    same(es.run(SPHERE, DES, generations=300), usual)
+@pytest.mark.parametrize(
+    ("loop", "problem"), [(compiled, SPHERE), (host, es.Problem(np.sin, es.Real(0, 1), host=True))]
+)
+def test_returning_to_the_host_never_changes_the_result(monkeypatch, loop, problem):
+    usual = es.run(problem, DES, generations=300)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_RETURNS", 0)
+    same(es.run(problem, DES, generations=300), usual)
 
 
 @pytest.mark.parametrize("generations", [0, 7, 254, 255, 509, 510, 1021, 4321])

@@ -125,3 +125,10 @@ def test_each_way_of_summing(formulation):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_lookup_shared_among_cores_finds_every_sample():
+    generator = np.random.default_rng(0)
+    codebook = generator.normal(size=(999, 5)).astype(np.float32)
+    owners = generator.integers(999, size=20_003)
+    np.testing.assert_array_equal(es.som.bmu(codebook, codebook[owners]), owners)

@@ -1,4 +1,4 @@
-"""optax optimizers as fields. The field is a function of the learning rate, so that the rate is traced and sweeps."""
+"""optax optimizers and schedules as fields. An optimizer is a function of its learning rate, which so can sweep."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,3 +26,8 @@ def build(optimizer: Callable[..., Any], learning_rate: Any) -> Any:
     init, update = optax.with_extra_args_support(transformation)
     # optax mixes integers with floats, which a user's strict promotion would refuse.
     return optax.GradientTransformationExtraArgs(init, jax.numpy_dtype_promotion("standard")(update))
+
+
+def scheduled(value: Any, schedule: Callable[[Any], Any] | None, generation: jax.Array) -> Any:
+    """The value times this generation's factor."""
+    return value if schedule is None else value * schedule(generation)

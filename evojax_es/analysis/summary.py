@@ -76,8 +76,8 @@ def _time_to(runs: Runs, target: float, losses: np.ndarray, made: np.ndarray) ->
     """Which runs reached the target, and the evaluations until then, or else all that they made."""
     # In the run's precision, as the stopping rule compared them.
     goal, (counts, best) = runs.signs[0] * runs.f.dtype.type(target), runs.curves
-    hit = (losses <= goal) | (
-        (runs.status == Status.TARGET) & (made == runs.evaluations) & (best[..., -1] * runs.signs[0] <= goal)
-    )
+    # A stochastic run stops by its running mean, and the fresh mean that is its `f` may then fall short.
+    stopped_there = (runs.status == Status.TARGET) & (made == runs.evaluations)
+    hit = (losses <= goal) | (stopped_there & (best[..., -1] * runs.signs[0] <= goal))
     first = np.min(np.where(best * runs.signs[0] <= goal, counts, made[..., None]), axis=2)
     return hit, np.where(hit, np.minimum(first, made), made)

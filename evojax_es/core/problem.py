@@ -181,10 +181,15 @@ def _one_point(layout: Layout) -> list[Array | None]:
     return layout.decode(layout.blank())
 
 
-def _call_on_host(objective: Any, args: Sequence[Any], keywords: dict[str, Any], x: Any) -> Evaluation | float:
+def _call_on_host(objective: Any, args: Sequence[Any], keywords: dict[str, Any], x: Any) -> Any:
     try:
         value = objective(x, *args, **keywords)
-        return value if isinstance(value, float) else as_evaluation(jax.device_get(value))
+        # The usual values go the short way, since this runs for every candidate.
+        if isinstance(value, float | int | np.integer | np.floating):
+            return float(value)
+        if type(value) is np.ndarray and value.dtype.kind == "f":
+            return value.astype(float)
+        return as_evaluation(jax.device_get(value))
     except Exception as error:
         error.add_note(f"The objective was evaluating x = {x!r}")
         raise

@@ -11,8 +11,7 @@ from jax import Array
 from evojax_es import pareto
 from evojax_es.algorithms.growing.ladder import Climb, Ladder
 from evojax_es.algorithms.polish import Polish
-from evojax_es.core import algorithm as protocol
-from evojax_es.core import wide
+from evojax_es.core import steps, wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population, Score
 from evojax_es.core.layout import Variables
@@ -75,13 +74,13 @@ def noise_key(task: Task, words: Array, repeat: Array | int = 0) -> Array | None
 
 def draw_initial(algorithm: Algorithm, job: Job, seed_words: Array) -> tuple[Array, Variables]:
     """The words of the run's key, and the initial candidates."""
-    return protocol.draw_initial(algorithm, job.task, random.key_of(seed_words), job.x0)
+    return steps.draw_initial(algorithm, job.task, random.key_of(seed_words), job.x0)
 
 
 def begin(algorithm: Algorithm, job: Job, words: Array, population: Population) -> tuple[Progress, Log]:
     """A run whose initial population is evaluated."""
-    prepared = protocol.prepare(algorithm, job.task, words)
-    state = protocol.begin(algorithm, job.task, words, population, jnp.ones(len(population), bool), prepared)
+    prepared = steps.prepare(algorithm, job.task, words)
+    state = steps.begin(algorithm, job.task, words, population, jnp.ones(len(population), bool), prepared)
     progress = _observe(algorithm, job, state, Monitor.blank(state), population.score, jnp.int32(0), jnp.bool(True))
     log = Log(history.empty(state.counts[:2]), history.empty(progress.monitor.row()))
     return progress, log.write(progress, progress.generation)
@@ -89,14 +88,14 @@ def begin(algorithm: Algorithm, job: Job, words: Array, population: Population) 
 
 def ask(algorithm: Algorithm, job: Job, progress: Progress) -> tuple[Variables, State]:
     """The next candidates, and the state that waits for their scores."""
-    state = protocol.ask_offspring(algorithm, progress.state_in(job))
+    state = steps.ask_offspring(algorithm, progress.state_in(job))
     assert state.asked is not None
     return state.asked.variables, state
 
 
 def tell(algorithm: Algorithm, job: Job, progress: Progress, asked: State, score: Score) -> Progress:
     """The run one generation on."""
-    state = protocol.tell_offspring(algorithm, asked, score)
+    state = steps.tell_offspring(algorithm, asked, score)
     generation = next_generation(progress.generation)
     return _observe(algorithm, job, state, progress.monitor, score.only(state.live), generation, state.live.any())
 

@@ -53,7 +53,7 @@ def start(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_words
         score = _score(job, objective, variables, engine.noise_key(job.task, words))
         return engine.begin(algorithm, job, words, Population(variables, score))
 
-    if seed_words.ndim > 1 and job.on_cpu and algorithm.costly_start:
+    if seed_words.ndim > 1 and job.on_cpu and algorithm.in_turn:
         return lax.map(lambda run: one(*run), (algorithm, seed_words))
     return each_run(one, seed_words.ndim > 1)(algorithm, seed_words)
 
@@ -62,7 +62,7 @@ def start(algorithm: Algorithm, job: Job, objective: TracedObjective, seed_words
 def advance(algorithm: Algorithm, job: Job, objective: TracedObjective, runs: Runs, steps: Any, stage: range) -> Runs:
     """Up to `steps` more generations, or all that are left in this stage. The lowest level that is due goes first."""
     batched = runs[0].status.ndim > 0
-    if batched and job.on_cpu and algorithm.uneven:
+    if batched and job.on_cpu and algorithm.in_turn:
         return lax.map(lambda one: advance(one[0], job, objective, one[1], steps, stage), (algorithm, runs))
 
     def is_due(levels: range, carry: tuple[Runs, Array]) -> Array:

@@ -12,7 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evojax_es.algorithms import CMAES, DES, GA, MMES, NSGA2, PGPE, Restarts, SepCMAES
+from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
+from evojax_es.algorithms.distributions.gradient import PGPE
+from evojax_es.algorithms.genetic.ga import GA
+from evojax_es.algorithms.growing.restarts import Restarts
+from evojax_es.algorithms.populations.nsga2 import NSGA2
+from evojax_es.algorithms.strategies.des import DES
+from evojax_es.algorithms.strategies.mmes import MMES
 from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, is_traced, refusal

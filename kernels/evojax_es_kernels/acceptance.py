@@ -4,7 +4,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es_kernels import bits, elementwise
-from evojax_es_kernels.platform import high_product, materialize
+from evojax_es_kernels.ordering import take
+from evojax_es_kernels.platform import choose, high_product, materialize
+
+_LEAST_STRETCH, _MOST_STRETCH = 16, 256
 
 
 def of_all_pairs(desired: Array, strings: Array) -> Array:
@@ -23,10 +26,25 @@ def by_words(desired: Array) -> tuple[Array, Array]:
     return materialize((gains, 1 / 2 - elementwise.sum_of_words(gains) / 2))
 
 
-def of_couples(gains: Array, of_zeros: Array, words: Array) -> Array:
-    """`[J]`: each model against the packed string in the same row."""
-    ones = bits.unpack(materialize(words)[..., None], 32)
-    return of_zeros + elementwise.sum_of_words(jnp.where(ones, gains, 0))
+def of_couples(models: tuple[Array, Array], words: Array, judges: Array, suitors: Array, present: Array) -> Array:
+    """Each judge's model against the packed string of the suitor in the same place, for the first `present` places."""
+
+    def of_places(judges: Array, suitors: Array) -> Array:
+        gains, of_zeros = (take(part, judges) for part in models)
+        ones = bits.unpack(materialize(take(words, suitors))[..., None], 32)
+        return of_zeros + elementwise.sum_of_words(jnp.where(ones, gains, 0))
+
+    def as_far_as_present(judges: Array, suitors: Array) -> Array:
+        stretch = min(len(judges), max(_LEAST_STRETCH, min(len(judges) // 16, _MOST_STRETCH)))
+
+        def add_stretch(index: Array, chances: Array) -> Array:
+            # A stretch that would pass the end is moved back, in reading and in writing alike.
+            places = materialize([lax.dynamic_slice_in_dim(a, index * stretch, stretch) for a in (judges, suitors)])
+            return lax.dynamic_update_slice_in_dim(chances, materialize(of_places(*places)), index * stretch, 0)
+
+        return lax.fori_loop(jnp.int32(0), (present + stretch - 1) // stretch, add_stretch, jnp.zeros_like(models[1]))
+
+    return choose(judges, suitors, cpu=as_far_as_present, accelerator=of_places)
 
 
 def round_robin(size: int, present: Array, draw: Array) -> Array:

@@ -166,7 +166,7 @@ def _lift(sources: Array, next_ranks: Array, targets: Array, bounds: Array) -> A
 
 
 def rank_by_stripes(columns: Array, is_source: Array) -> Array:
-    """Very many points with three objectives on a CPU, in a time of N^1.5: block by block, on a grid of the two columns.
+    """Very many points with three objectives on a CPU, in N^1.5 steps: block by block, on a grid of both columns.
 
     An earlier point that dominates is in a cell wholly below, for which a table answers, or in one of the two stripes.
     """

@@ -1,18 +1,19 @@
 """Element-by-element arithmetic in the forms that XLA vectorizes."""
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels.platform import choose, materialize
 
 LANES = 16  # 32-bit values in the widest vector register
 _MOST_WORDS_UNROLLED = 8
+_SLABS = 16
 
 # Taylor's series of sin(πt): within 6e-8 for |t| ≤ 1/2.
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6))
@@ -42,4 +43,21 @@ def sum_of_words(values: Array) -> Array:
     """The sum over the last two axes of `[..., words, 32]`. On a CPU, XLA sums an axis above 32 in scalar code."""
     if values.shape[-2] > _MOST_WORDS_UNROLLED:
         return values.sum(axis=-1).sum(axis=-1)
-    return functools.reduce(jnp.add, jnp.unstack(values, axis=-2)).sum(axis=-1)
+    return reduce(jnp.add, jnp.unstack(values, axis=-2)).sum(axis=-1)
+
+
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    """Σ weights[k] · rows[k]."""
+    return choose(weights, rows, cpu=_weighted_sum_by_slabs, accelerator=partial(jnp.matmul, precision="highest"))
+
+
+def _weighted_sum_by_slabs(weights: Array, rows: Array) -> Array:
+    """Up to ten times quicker on a CPU than XLA's product of a vector and a matrix."""
+    slab = max(len(rows) // _SLABS, 1)
+    whole = len(rows) // slab * slab
+
+    def terms(start: int, stop: int) -> Array:
+        return lax.slice_in_dim(weights, start, stop)[:, None] * lax.slice_in_dim(rows, start, stop)
+
+    total = materialize(reduce(lax.add, [terms(start, start + slab) for start in range(0, whole, slab)])).sum(axis=0)
+    return total + terms(whole, len(rows)).sum(axis=0) if whole < len(rows) else total

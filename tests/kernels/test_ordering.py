@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import moocore
 import numpy as np
 import pytest
+from scipy.stats import rankdata
 
 from evojax_es_kernels import dominance, ordering
 
@@ -35,6 +36,18 @@ def test_order_is_numpy_lexsort(formulation, dtype, size):
         order, argmin = jax.device_get(order_and_argmin(flag, real, whole))
     np.testing.assert_array_equal(order, np.lexsort([whole, real, flag]))
     assert argmin == order[0]
+
+
+@pytest.mark.parametrize("size", [5, 256, 257, 600])
+def test_narrow_and_extreme_keys_order_and_tie(size):
+    generator = np.random.default_rng(size)
+    keys = [
+        generator.choice(np.array([0, 1, np.iinfo(kind).max], kind), size) for kind in (np.uint16, np.uint32, np.uint16)
+    ]
+    positions, doubled = jax.jit(lambda keys: (ordering.positions(keys), ordering.doubled_mean_positions(keys)))(keys)
+    np.testing.assert_array_equal(positions, np.argsort(np.lexsort(keys[::-1])))
+    kinds = np.unique(np.stack(keys), axis=1, return_inverse=True)[1].ravel()
+    np.testing.assert_array_equal(doubled, 2 * (rankdata(kinds) - 1))
 
 
 def test_order_beyond_sixteen_bits_of_index():

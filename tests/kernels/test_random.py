@@ -102,3 +102,10 @@ def test_the_high_product_is_exact():
     one, other = np.random.default_rng(0).integers(0, 2**32, (2, 999), np.uint32)
     one[0] = other[0] = 2**32 - 1
     np.testing.assert_array_equal(jax.jit(high_product)(one, other), one.astype(np.uint64) * other >> 32)
+
+
+def test_uniform_pairs_fill_the_square_evenly():
+    first, second = random.uniform_pairs(jax.random.key(0), (100_000,))
+    counts = np.histogram2d(first, second, bins=16, range=[(0, 1)] * 2)[0]
+    assert counts.sum() == 100_000
+    assert stats.chisquare(counts.ravel()).pvalue > 1e-3

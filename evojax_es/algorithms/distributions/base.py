@@ -72,11 +72,6 @@ def limit(deviations: Array, box: Box) -> Array:
     return jnp.clip(deviations, info.tiny / info.eps, widest if np.ptp(widest) else widest[0])
 
 
-def weighted_sum(weights: Array, rows: Array) -> Array:
-    """Σ weights[k] · rows[k]."""
-    return jnp.matmul(weights, rows, precision="highest")
-
-
 def log_weights(offspring: int) -> np.ndarray:
     """By rank, ln((λ+1)/2) − ln(rank + 1): positive for the better half."""
     return math.log((offspring + 1) / 2) - np.log(np.arange(1, offspring + 1))

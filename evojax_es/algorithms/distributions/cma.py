@@ -19,6 +19,7 @@ from evojax_es.core.fields import choice, number
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
 from evojax_es_kernels import ordering, random, triangular
+from evojax_es_kernels.elementwise import weighted_sum
 
 _LEAST_RELATIVE_DEVIATION = 1e-15
 _CONVERGED_DEVIATION = 1e-11
@@ -100,7 +101,7 @@ class CMAES(base.Distribution):
         box, n, z = Box(task.layout), task.layout.count(), notes
         by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
         weights = take(jnp.asarray(by_rank, float), ordering.positions(offspring.score.keys))
-        z_mean = base.weighted_sum(jnp.maximum(weights, 0), z)
+        z_mean = weighted_sum(jnp.maximum(weights, 0), z)
         y_mean = self._shape(search.factor, z_mean)
         mean = search.mean + search.step * box.scale * y_mean
 
@@ -159,4 +160,4 @@ class SepCMAES(CMAES):
         return jnp.broadcast_to(factor, z.shape) * z
 
     def _adapt(self, factor: Array, decay: Array, path: Array, weights: Array, z: Array) -> Array:
-        return factor * jnp.sqrt(decay + (path / factor) ** 2 + base.weighted_sum(weights, z**2))
+        return factor * jnp.sqrt(decay + (path / factor) ** 2 + weighted_sum(weights, z**2))

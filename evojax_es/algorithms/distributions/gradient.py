@@ -14,6 +14,7 @@ from evojax_es.core.fields import count, function, number
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
 from evojax_es_kernels import ordering, random
+from evojax_es_kernels.elementwise import weighted_sum
 
 _MOST_STEP_CHANGE = 0.2
 
@@ -59,7 +60,7 @@ class GradientFollower(base.Distribution):
         # Centred ranks, from −1/2 for the best. Ties share theirs, so a plateau has no slope.
         losses = ordering.doubled_mean_positions(offspring.score.keys).astype(float) / (2 * self.offspring - 2) - 0.5
         ahead, behind = jnp.pad(losses, (0, self.offspring % 2)).reshape(2, -1)
-        gradient = self.gradient(search.steps, base.weighted_sum(ahead - behind, z) / self.offspring)
+        gradient = self.gradient(search.steps, weighted_sum(ahead - behind, z) / self.offspring)
         unit = jnp.where(box.scale > 0, box.scale, 1)
         optimizer = optimizers.build(self.optimizer, self.learning_rate)
         change, optimizer_state = optimizer.update(gradient, search.optimizer, search.mean / unit)
@@ -78,7 +79,7 @@ class OpenES(GradientFollower):
     schedule: Any = function("An optax schedule over generations, which multiplies the step size.")
 
     def _steps_at(self, generation: Array) -> Array:
-        step = self.step_size * (1 if self.schedule is None else self.schedule(generation))
+        step = optimizers.scheduled(self.step_size, self.schedule, generation)
         return jnp.full(1, jnp.maximum(step, jnp.finfo(jnp.result_type(float)).eps ** 2), float)
 
     def first_steps(self, box: Box) -> Array:
@@ -100,7 +101,7 @@ class PGPE(GradientFollower):
         return base.limit(jnp.full(box.size, self.step_size, float), box)
 
     def next_steps(self, box: Box, search: Search, pair_losses: Array, z: Array) -> Array:
-        change = -self.step_learning_rate * base.weighted_sum(pair_losses, z**2 - 1) / len(z)
+        change = -self.step_learning_rate * weighted_sum(pair_losses, z**2 - 1) / len(z)
         return base.limit(search.steps * (1 + jnp.clip(change, -_MOST_STEP_CHANGE, _MOST_STEP_CHANGE)), box)
 
     def gradient(self, steps: Array, slope: Array) -> Array:

@@ -12,6 +12,7 @@ from evojax_es.core.comparison import Population, take
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
 from evojax_es_kernels import ordering, random
+from evojax_es_kernels.elementwise import weighted_sum
 
 
 class Search(base.Gaussian):
@@ -34,8 +35,8 @@ class SNES(base.Distribution):
         better = np.maximum(math.log(self.offspring / 2 + 1) - np.log(np.arange(1, self.offspring + 1)), 0)
         by_rank = jnp.asarray(better / better.sum() - 1 / self.offspring, float)
         utilities = take(by_rank, ordering.positions(offspring.score.keys))
-        mean = search.mean + search.steps * box.scale * base.weighted_sum(utilities, z)
+        mean = search.mean + search.steps * box.scale * weighted_sum(utilities, z)
         # The utilities sum to 0, so Σu(z² − 1) is Σuz².
         rate = (3 + math.log(box.size)) / (5 * math.sqrt(box.size))
-        steps = search.steps * jnp.exp(rate / 2 * base.weighted_sum(utilities, z**2))
+        steps = search.steps * jnp.exp(rate / 2 * weighted_sum(utilities, z**2))
         return Search(box.reflect(mean), base.limit(steps, box))

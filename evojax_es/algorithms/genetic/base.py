@@ -8,6 +8,7 @@ from jax import Array
 
 from evojax_es import mutation, recombination
 from evojax_es.algorithms.genetic.coding import Coding
+from evojax_es.algorithms.optimizers import scheduled
 from evojax_es.algorithms.populations.base import Populated
 from evojax_es.core.comparison import Population, Score, take
 from evojax_es.core.fields import choice, count, function, number, refusal
@@ -103,7 +104,7 @@ class Genetic(Populated):
 
     def mutate(self, key: Array, task: Task, search: Search, chromosomes: Array) -> Array:
         """The chromosomes with their bits flipped at this generation's rate."""
-        rate = self.scheduled(self.mutation_rate, search.generation)
+        rate = scheduled(self.mutation_rate, self.schedule, search.generation)
         return mutation.bit_flip(key, chromosomes, self.coding(task).length, rate)
 
     def survive(self, parents: Members, offspring: Members) -> Members:

@@ -41,7 +41,7 @@ class Brood(Node):
 class ELOOMS(Genetic):
     """Couples form by mutual acceptance, learned from past offspring. The run ends when no couple forms."""
 
-    uneven = True
+    in_turn = True
 
     crossover_rate: float = number(1.0, "The chance that a couple is crossed.", at_least=0, at_most=1)
     crossover: str = choice("uniform", recombination.CROSSOVERS, "How a couple exchanges bits.")

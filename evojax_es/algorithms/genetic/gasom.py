@@ -61,7 +61,7 @@ class MappedSearch(Search):
 class GASOM(TournamentGenetic):
     """Fitness is the objective's rank plus the rank by novelty. The least visited regions are reseeded."""
 
-    costly_start = True
+    in_turn = True
 
     map_rows: int = count(10, "The rows of the map.")
     map_columns: int = count(10, "Its columns.")

@@ -15,7 +15,7 @@ class Doubling(Ladder):
     """The base of both. The inner algorithm's own `population` is not used."""
 
     abstract = True
-    uneven = True
+    in_turn = True
 
     inner: Algorithm = inner_algorithm(GA(), "The genetic algorithm that each population runs.")
     first_population: int = count(16, "The smallest population.", at_least=2)

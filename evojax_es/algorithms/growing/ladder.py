@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core import algorithm as protocol
+from evojax_es.core import steps
 from evojax_es.core.algorithm import Algorithm, Wrapper
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import is_traced, refusal
@@ -143,25 +143,29 @@ class Ladder(Wrapper):
 
     def ask(self, state: State) -> tuple[Any, State]:
         """The next batch, whose size is that of the population whose turn it is. Not under `jit` or `vmap`."""
-        if state.initial is not None and not is_traced(state.key) and not state.initial.pending:
+        if (
+            state.initial is not None
+            and not is_traced(state.key)
+            and int(state.initial.told) >= len(state.initial.population)
+        ):
             state = state.replace(initial=None)
         rung = self._due(state)
         if rung.level >= len(state.search.levels):
             state = state.replace(search=_widen(rung.ladder, state.task, state.search, rung.level + 1))
-        return protocol.ask(rung, state)
+        return steps.ask(rung, state)
 
     def tell(self, state: State, values: Any) -> State:
-        return protocol.tell(self._due(state), state, values)
+        return steps.tell(self._due(state), state, values)
 
     def _due(self, state: State) -> "Rung":
         if is_traced(state.search.due):
             raise ValueError(f"{type(self).__name__}'s batches change size: under jit or vmap, use run")
-        return self.resolve(state.task).for_budget(None).at(0 if state.initial else int(state.search.due))
+        return self.at(0 if state.initial else int(state.search.due))
 
 
 @compiled("count")
 def _widen(ladder: Ladder, task: Task, search: Climb, count: int) -> Climb:
-    return ladder.widen(task, search, count)
+    return ladder.resolve(task).for_budget(None).widen(task, search, count)
 
 
 class Rung(Algorithm):
@@ -179,7 +183,10 @@ class Rung(Algorithm):
         return self.ladder.inner.resized(self.ladder.sizes[self.level])
 
     def resolve(self, task: Task) -> Self:
-        return self
+        return self.replace(ladder=self.ladder.resolve(task))
+
+    def for_budget(self, evaluations: int | None) -> Self:
+        return self.replace(ladder=self.ladder.for_budget(evaluations))
 
     @property
     def batch_size(self) -> int:

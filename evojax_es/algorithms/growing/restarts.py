@@ -1,5 +1,7 @@
 """Restarts with a growing population (Auger and Hansen's IPOP)."""
 
+from typing import Self
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -35,11 +37,16 @@ class Restarts(Ladder):
     max_population: int = count(None, "The largest population. Default: 64 times the first.")
     patience: int = count(None, "Generations without a record before a restart. Default: 100 + 100·n^1.5/λ.")
 
+    def resolve(self, task: Task) -> Self:
+        resolved = super().resolve(task)
+        first = resolved.inner.population_size
+        if first and (self.max_population or first) < first:
+            raise refusal("Restarts.max_population", self.max_population, f"at least the first population, {first}")
+        return resolved
+
     @property
     def sizes(self) -> list[int]:
         first = self.inner.population_size
-        if first and (self.max_population or first) < first:
-            raise refusal("Restarts.max_population", self.max_population, f"at least the first population, {first}")
         return [1] if first is None else growing_sizes(first, self.growth, self.max_population or _MOST_GROWTH * first)
 
     @property

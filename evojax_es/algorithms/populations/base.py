@@ -1,9 +1,5 @@
 """What the algorithms with a population of fixed size in a bounded space share."""
 
-from typing import Any
-
-from jax import Array
-
 from evojax_es import selection
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population, take
@@ -25,11 +21,6 @@ class Populated(Algorithm):
     @property
     def initial_size(self) -> int:
         return self.population
-
-    def scheduled(self, value: Any, generation: Array) -> Any:
-        """The value times this generation's factor, for an algorithm with a field `schedule`."""
-        schedule = vars(self)["schedule"]
-        return value if schedule is None else value * schedule(generation)
 
     def founders(self, population: Population) -> Population:
         """The initial population, or its best if `x0` brought more."""

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from evojax_es import selection
 from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.optimizers import scheduled
 from evojax_es.algorithms.populations.base import Populated
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import choice, count, function, number
@@ -42,7 +43,7 @@ class DE(Populated):
         box, own = Box(task.layout), search.points
         first, second, third = (take(own, rows) for rows in selection.others(key, self.population, 3))
         weight = self.weight + self.dither * random.uniform(key, (self.population, 1), stream=2)
-        weight = self.scheduled(weight, search.generation)
+        weight = scheduled(weight, self.schedule, search.generation)
         best = take(own, search.score.argbest())[None]
         start = {"random": first, "best": best, "current_to_best": own + weight * (best - own)}[self.base]
         # One variable at least comes from the mutant.

@@ -8,6 +8,7 @@ from jax import Array
 
 from evojax_es import mutation, recombination
 from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.optimizers import scheduled
 from evojax_es.algorithms.populations.base import Populated, best_of
 from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import function, number
@@ -46,7 +47,7 @@ class NSGA2(Populated):
         # The population is in order, so the lower index wins a tournament.
         parents = jnp.minimum(*random.below(next(keys), (2, 2, couples), self.population))
         first, second = (take(search.members.variables, rows) for rows in parents)
-        rate = self.scheduled(self.mutation_rate, search.generation)
+        rate = scheduled(self.mutation_rate, self.schedule, search.generation)
         crossed = random.bernoulli(next(keys), (couples, 1), self.crossover_rate)
 
         def brood(children: tuple[Array, Array], *uncrossed: Array) -> Array:
