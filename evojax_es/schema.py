@@ -41,7 +41,7 @@ def matches(schema: str, population: ArrayLike) -> Array:
 
 
 @compiled()
-def _matches(symbols: Array, words: Array) -> Array:
+def _matches(symbols: np.ndarray, words: Array) -> Array:
     if words.shape[-1:] == symbols.shape:
         words = bits.pack(words)
     elif words.dtype != jnp.uint32:

@@ -125,4 +125,4 @@ def test_selection_lowers_for_accelerators(platform):
 
 def test_very_many_points_with_ties_rank_as_in_moocore():
     f = np.random.default_rng(0).integers(0, 60, (33_001, 3)).astype(np.float32)
-    np.testing.assert_array_equal(es.pareto.rank(f), moocore.pareto_rank(f))
+    np.testing.assert_array_equal(pareto.rank(f), moocore.pareto_rank(f))

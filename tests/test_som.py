@@ -131,4 +131,4 @@ def test_a_lookup_shared_among_cores_finds_every_sample():
     generator = np.random.default_rng(0)
     codebook = generator.normal(size=(999, 5)).astype(np.float32)
     owners = generator.integers(999, size=20_003)
-    np.testing.assert_array_equal(es.som.bmu(codebook, codebook[owners]), owners)
+    np.testing.assert_array_equal(som.bmu(codebook, codebook[owners]), owners)
