@@ -6,7 +6,7 @@ KERNEL_TESTS = tests/kernels tests/test_operators.py tests/test_bit_operators.py
 # Further requirements for the test environment, such as jax==0.10.2.
 PINS ?=
 
-.PHONY: demo test contract lint benchmarks
+.PHONY: demo test contract core lint benchmarks
 
 demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
@@ -17,6 +17,10 @@ test: contract
 
 contract: $(VENV)/has-test
 	QUICK_COMPILE=1 $(PYTEST) tests/contract
+
+# What depends most on the version of jax.
+core: $(VENV)/has-test
+	$(PYTEST) $(KERNEL_TESTS) tests/test_run.py tests/test_plain_calls.py
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

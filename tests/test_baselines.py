@@ -106,7 +106,7 @@ def test_a_schedule_multiplies_the_weight_or_the_rate(algorithm):
 
 def test_pso_is_its_equations(x64):
     before, key, x, f, after = one_generation(es.PSO(7), BOXED)
-    (r, s), old, here = np.asarray(random.uniform(key, (2, 7, 5))), before.score.objectives[:, 0], before.positions
+    (r, s), old, here = np.asarray(random.uniform_pairs(key, (7, 5))), before.score.objectives[:, 0], before.positions
     pull = r * (before.bests - here) + s * (before.bests[old.argmin()] - here)
     np.testing.assert_allclose(x, folded(here + 0.7298 * before.velocities + 1.49618 * pull))
     np.testing.assert_array_equal(after.bests, np.where((f <= old)[:, None], x, before.bests))

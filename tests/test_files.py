@@ -19,6 +19,7 @@ import pytest
 import evojax_es as es
 from evojax_es.running.block import Block
 from evojax_es.running.storage import archive
+from evojax_es_kernels import platform
 
 pytestmark = pytest.mark.xdist_group("files")
 
@@ -118,7 +119,9 @@ def test_a_host_objective_that_raised_goes_on_where_it_was(path):
         es.run(problem.replace(objective=lambda x: x[0]), DES, generations=20, checkpoint=path)
 
 
-def test_ctrl_c_keeps_the_work(path):
+def test_ctrl_c_keeps_the_work(path, monkeypatch):
+    # More blocks than cores, so that some never start.
+    monkeypatch.setattr(platform, "_CPU_BLOCK_JOBS", 500 // platform.cores())
     es.sweep(SPHERE, DES, seeds=1000, generations=1, checkpoint=path)
     path.unlink()
     # A process in the background inherits a SIGINT that is ignored.
