@@ -1,5 +1,7 @@
 """Test the sources' claims, and write the tables of docs/claims.md. Run `python -m benchmarks.claims`."""
 
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,7 @@ from benchmarks.report import with_interval
 from evojax_es_kernels import random
 
 PAGE = report.PAGE.with_name("claims.md")
-RUNS = 100
+RUNS, RUNS_FOR_HITS = 100, 1000
 
 
 class RandomRank(es.GASOM):
@@ -67,15 +69,16 @@ def hits_table():
     }
     rows = []
     for name, problem in problems.items():
-        hits = (es.sweep(problem, list(algorithms.values()), seeds=RUNS, evaluations=10_000).f == problem.optimum).sum(
-            axis=1
-        )
-        intervals = [stats.binomtest(int(count), RUNS).proportion_ci(method="wilson") for count in hits]
+        hits = (
+            es.sweep(problem, list(algorithms.values()), seeds=RUNS_FOR_HITS, evaluations=10_000).f == problem.optimum
+        ).sum(axis=1)
+        intervals = [stats.binomtest(int(count), RUNS_FOR_HITS).proportion_ci(method="wilson") for count in hits]
         cells = [
-            f"{count} ({100 * low:.0f}–{100 * high:.0f})" for count, (low, high) in zip(hits, intervals, strict=True)
+            f"{100 * count / RUNS_FOR_HITS:.0f}% ({100 * low:.0f}–{100 * high:.0f})"
+            for count, (low, high) in zip(hits, intervals, strict=True)
         ]
         chance = max(
-            stats.fisher_exact([[hits[0], RUNS - hits[0]], [other, RUNS - other]], "greater").pvalue
+            stats.fisher_exact([[hits[0], RUNS_FOR_HITS - hits[0]], [other, RUNS_FOR_HITS - other]], "greater").pvalue
             for other in hits[1:]
         )
         rows.append([name, *cells, f"{'yes' if chance < 0.05 else '**no**'} (p = {chance:.1g})"])
@@ -113,8 +116,7 @@ def reseeding_table():
 
 
 if __name__ == "__main__":
-    for section, table in (
-        {"schema": schema_table, "hits": hits_table, "reseeding": reseeding_table} | mate_claims.TABLES
-    ).items():
-        print(text := table(), end="\n\n", flush=True)
+    tables = {"schema": schema_table, "hits": hits_table, "reseeding": reseeding_table} | mate_claims.TABLES
+    for section in sys.argv[1:] or tables:
+        print(text := tables[section](), end="\n\n", flush=True)
         report.write(section, text, PAGE)

@@ -1,7 +1,7 @@
 """Element-by-element arithmetic in the forms that XLA vectorizes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import jax
@@ -33,10 +33,19 @@ def sin_pi(x: Array) -> Array:
 
 
 def flat(function: Callable[..., Array], first: Array, *others: ArrayLike) -> Array:
-    """A long function of arrays that broadcast to the first, in one loop: each row would leave a scalar remainder."""
-    # An even length: cut into unequal halves for two cores, the loop would not be vectorized.
-    lines = [jnp.pad(jnp.broadcast_to(a, first.shape).reshape(-1), (0, first.size % 2)) for a in (first, *others)]
-    return materialize(function(*materialize(lines[:1]), *lines[1:]))[: first.size].reshape(first.shape)
+    """A long function of arrays that broadcast to the first. On a CPU in one loop: each row would leave a remainder."""
+
+    def in_one_loop(*arrays: Array) -> Array:
+        # An even length: cut into unequal halves for two cores, the loop would not be vectorized.
+        lines = [jnp.pad(array.reshape(-1), (0, first.size % 2)) for array in arrays]
+        return materialize(function(*materialize(lines[:1]), *lines[1:]))[: first.size].reshape(first.shape)
+
+    return choose(first, *(jnp.broadcast_to(a, first.shape) for a in others), cpu=in_one_loop, accelerator=function)
+
+
+def stack(arrays: Sequence[Array], axis: int) -> Array:
+    """`jnp.stack` of costly arrays, which a CPU would otherwise compute in one loop that branches on every element."""
+    return jnp.stack(choose(arrays, cpu=materialize, accelerator=list), axis)
 
 
 def sum_of_words(values: Array) -> Array:

@@ -13,8 +13,7 @@ from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import choice, count, number
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
-from evojax_es_kernels import bits, ordering, random, sets
-from evojax_es_kernels.platform import materialize
+from evojax_es_kernels import bits, elementwise, ordering, random, sets
 
 _LEAST_PRIORITY_BITS = 10
 
@@ -76,7 +75,7 @@ class SelfChoosing(Genetic):
             "nearest": distances,
             "farthest": length - distances,
         }
-        return jnp.stack(materialize([by_method[name].astype(jnp.uint32) for name in trees.METHODS]), axis=1), width
+        return elementwise.stack([by_method[name].astype(jnp.uint32) for name in trees.METHODS], axis=1), width
 
     def wanted(self, key: Array, task: Task, members: Members, candidates: Array) -> Array:
         """For each individual, the set of its candidates' slots that its tree yields."""
