@@ -45,7 +45,8 @@ def flat(function: Callable[..., Array], first: Array, *others: ArrayLike) -> Ar
 
 def stack(arrays: Sequence[Array], axis: int) -> Array:
     """`jnp.stack` of costly arrays, which a CPU would otherwise compute in one loop that branches on every element."""
-    return jnp.stack(choose(arrays, cpu=materialize, accelerator=list), axis)
+    parts: Sequence[Array] = choose(arrays, cpu=materialize, accelerator=lambda arrays: arrays)
+    return jnp.stack(parts, axis)
 
 
 def sum_of_words(values: Array) -> Array:
