@@ -76,6 +76,8 @@ def test_a_run_that_cannot_fit_is_refused_with_its_size(compiles_nothing):
         es.run(es.problems.sphere(1000), es.DES(10**9))
     with pytest.raises(MemoryError, match=r"needs at least [\d,.]+ GB"):
         es.run(es.problems.sphere(300_000), es.CMAES(), generations=1)
+    # A refusal is of that program alone, not of all that look like it.
+    assert es.run(es.problems.sphere(3), es.CMAES(), generations=1).evaluations == 8
 
 
 def test_a_sweep_whose_objective_needs_much_memory_takes_smaller_blocks(monkeypatch):

@@ -62,7 +62,7 @@ class Counted:
 
 
 class Parcel(NamedTuple):
-    """Most of a state as plain calls of ask and tell hand it on, which takes a third of the time."""
+    """Most of a state as plain calls of ask and tell hand it on, since a call pays for each array."""
 
     algorithm: Any
     x64: bool

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -27,13 +27,14 @@ class _Program:
         self.bytes_needed = 0
 
 
-_programs: dict[tuple[int, range], _Program] = {}
+_programs: dict[Hashable, dict[range, _Program]] = {}
 
 
 class CompiledBlock(Block):
     """It runs on the default device of the thread that works on it, or on its job's mesh."""
 
     _stage = -1
+    _pace = 0.0  # generations a second
 
     def context(self) -> AbstractContextManager[Any]:
         return jax.default_device(platform.current_device())
@@ -52,13 +53,17 @@ class CompiledBlock(Block):
         return jax.device_put(tree, self._placement) if self.setup.devices else tree
 
     @cached_property
-    def _signature(self) -> int:
+    def _programs(self) -> dict[range, _Program]:
+        """By stage, shared with every block that compiles to the same."""
         leaves, structure = jax.tree.flatten((self.algorithm, self._shared, self.seed_words))
-        return hash((structure, *map(np.shape, leaves), jax.config.jax_enable_x64, self._placement))
+        # A structure's hash leaves out its static fields, so the first two keep the search short.
+        telling = hash(self._shared[2].program), self.algorithm.searcher.batch_size
+        signature = (*telling, structure, *map(np.shape, leaves), jax.config.jax_enable_x64, self._placement)
+        return _programs.setdefault(signature, {})
 
     def _compile_once(self, stage: range, compile_stage: Callable[[], list[Any]]) -> None:
         """Fill JAX's cache, off the clock, and refuse a stage that does not fit."""
-        program = _programs.setdefault((self._signature, stage), _Program())
+        program = self._programs.setdefault(stage, _Program())
         with program.lock:
             program.bytes_needed = program.bytes_needed or max(map(_bytes_of, compile_stage()))
         devices.check_fits(program.bytes_needed, platform.current_device(), self.sharers)
@@ -89,9 +94,10 @@ class CompiledBlock(Block):
             index, stage = next((index, stage) for index, stage in enumerate(stages) if due < stage.stop)
             runs = with_room(self.algorithm.searcher, self.job, self._placed(runs), stage.stop)
             self._compile_once(stage, lambda: [self._lowered(runs, stage).compile()])
-            self._stage = index
-        stage, paces = stages[self._stage], self.setup.generations_per_second
-        pace = paces.get((self._signature, stage), 0)
+            self._stage, self._pace = index, 0
+        stage, first_paces = stages[self._stage], self.setup.first_paces
+        program, is_fresh = self._programs[stage], not self.seconds_spent
+        pace = first_paces.get(program, 0) if is_fresh else self._pace
         steps = max(1, min(int(pace * min(SECONDS_BETWEEN_RETURNS, seconds)), ENDLESS))
         before = time.perf_counter()
         runs = lockstep.advance(*self._shared, runs, np.int32(steps), stage)
@@ -101,7 +107,9 @@ class CompiledBlock(Block):
             # The hosts share one program, so they go by one clock.
             spent = hosts.gather(spent)[0]
         if made_all_steps:
-            paces[self._signature, stage] = steps / spent
+            self._pace = steps / spent
+            if is_fresh:
+                first_paces.setdefault(program, self._pace)
         return runs, spent
 
     def finish(self, runs: Runs) -> Result:

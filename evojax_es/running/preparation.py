@@ -76,7 +76,7 @@ class Setup:
         # Once, and not at each return to the host.
         self.objective = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), objective)
         self.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
-        self.generations_per_second: dict[Any, float] = {}  # by program: each block starts at the pace of the last
+        self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
 
     @property
     def device(self) -> Any:
