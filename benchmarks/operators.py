@@ -163,15 +163,9 @@ def trial(name, is_ours, rows, in_a_loop):
         def make(kind):
             row = {"s": (333,), "d": (333,), "f": (), "o": (3,)}.get(kind, (23,))
             x = generator.random((99 if kind in "bc" else rows, *row), np.float32)
-            x = (
-                x < 0.5
-                if kind in "sbm"
-                else (9 * x).astype(np.int32)
-                if kind == "z"
-                else 3 * x - 1
-                if kind == "w"
-                else x
-            )
+            x = x < 0.5 if kind in "sbm" else x
+            x = (9 * x).astype(np.int32) if kind == "z" else x
+            x = 3 * x - 1 if kind == "w" else x
             return es.bits.pack(x) if kind == "s" and is_ours else x
 
         calls = [(random.key(call), *map(make, kinds)) for call in range(CALLS_IN_A_LOOP if in_a_loop else 1)]

@@ -29,9 +29,7 @@ class Algorithm(Node):
     several_objectives: ClassVar[bool] = False
     needs_bounds: ClassVar[bool] = False
     ends_when_idle: ClassVar[bool] = True  # a generation without a live row ends the run
-    in_turn: ClassVar[bool] = (
-        False  # a CPU does better to take its runs one by one: they differ in cost, or fill a cache
-    )
+    in_turn: ClassVar[bool] = False  # a CPU takes its runs one by one: they differ in cost, or one fills a cache
     abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     def __post_init__(self) -> None:

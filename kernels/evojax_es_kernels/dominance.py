@@ -91,9 +91,8 @@ def rank_by_search(columns: Array, is_source: Array) -> Array:
         lowest = _with(lowest, jnp.where(counts, front, size), value)
         return lowest, _with(ranks, index, front), jnp.maximum(fronts, front + counts.astype(jnp.int32))
 
-    return lax.fori_loop(0, size, place, (jnp.zeros(size + 1, column.dtype), jnp.zeros(size, jnp.int32), jnp.int32(0)))[
-        1
-    ]
+    empty = jnp.zeros(size + 1, column.dtype), jnp.zeros(size, jnp.int32), jnp.int32(0)
+    return lax.fori_loop(0, size, place, empty)[1]
 
 
 def _tiled(columns: Array, is_source: Array, padded: int, dtype: Any = None) -> tuple[Array, Array]:
@@ -200,7 +199,7 @@ def rank_by_stripes(columns: Array, is_source: Array) -> Array:
 
 
 def _running_max(rows: Array) -> Array:
-    """On a CPU, ten times quicker than `lax.cummax`."""
+    """On a CPU, XLA vectorizes this and is slow at `lax.cummax`."""
     return lax.scan(lambda most, row: (jnp.maximum(most, row),) * 2, rows[0], rows)[1]
 
 

@@ -123,9 +123,8 @@ def nearest(
         size, products = len(rows), materialize(jnp.einsum("ud,sd->us", centred, rows, precision="highest"))
 
         def scores(unit: Array, half_norm: Array, product: Array) -> Array:
-            return (
-                half_norm - product if barred is None else jnp.where(unit == barred[None], jnp.inf, half_norm - product)
-            )
+            score = half_norm - product
+            return score if barred is None else jnp.where(unit == barred[None], jnp.inf, score)
 
         # One pass finds the least score in each group of units. Only the best group's are read again.
         columns = lax.iota("int32", len(centred))[:, None], half_norms[:, None], products
