@@ -7,9 +7,14 @@ from jax import Array
 from evojax_es import mutation
 from evojax_es.core.layout import Layout, Variables
 
+_EXACT_HALVES = 2**22  # float32 holds every half up to here
+
 
 class Box:
-    """First the reals, then the integers. An integer has the unit interval around it, and is found by rounding."""
+    """First the reals, then the integers. An integer has the unit interval around it, and is found by rounding.
+
+    Integers far from 0 count from the middle of their range, so that float32 reaches each.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._reals = layout, layout.count("real")
@@ -17,7 +22,14 @@ class Box:
         self.is_integer = np.arange(self.size) >= self._reals
         parts = [(*layout.real_bounds, *layout.finite)] if self._reals else []
         if "integer" in layout.kinds:
-            low, high = layout.integer_bounds
+            low, high = (bound.astype(np.int64) for bound in layout.integer_bounds)
+            self._origin = np.where(np.maximum(-low, high) > _EXACT_HALVES, (low + high + 1) // 2, 0).astype(np.int32)
+            self._whole_bounds = low, high = low - self._origin, high - self._origin
+            if jnp.result_type(float) == np.float32 and (high - low).max() > 4 * _EXACT_HALVES:
+                raise ValueError(
+                    "this algorithm holds integers as floats, and float32 cannot reach each value of a range "
+                    f"{(high - low).max():,} wide: use 64 bits, or MMES or GA"
+                )
             finite = np.ones(len(low), bool)
             parts.append((jnp.asarray(low - 0.5, float), jnp.asarray(high + 0.5, float), finite, finite))
         lows, highs, has_low, has_high = zip(*parts, strict=True)
@@ -27,21 +39,33 @@ class Box:
 
     @property
     def scale(self) -> Array:
-        """The unit of step sizes: each variable's range, or 1 if that is infinite."""
-        return jnp.where(self.bounded, self.high - self.low, 1) if self.bounded.any() else jnp.ones(self.size)
+        """The unit of step sizes: each variable's range, or without one its scale."""
+        if self.bounded.all():
+            return self.high - self.low
+        ranges = [(self.high - self.low)[self._reals :]] if self.size > self._reals else []
+        return self._layout.joined([self._layout.real_scale, *ranges])
+
+    def per_variable(self, factors: Array) -> Array:
+        """One factor for all variables, or one for each real, as one for each variable."""
+        if not factors.ndim:
+            return jnp.full(self.size, factors)
+        return jnp.pad(factors, (0, self.size - self._reals), constant_values=1)
 
     def encode(self, variables: Variables) -> Array:
         """`[..., size]`."""
-        parts = [part.astype(float) for part in (variables.real, variables.integer) if part is not None]
-        return jnp.concatenate(parts, axis=-1)
+        parts = [variables.real] if self._reals else []
+        if variables.integer is not None:
+            parts.append(variables.integer - np.broadcast_to(self._origin, variables.integer.shape))
+        return jnp.concatenate([part.astype(float) for part in parts], axis=-1)
 
     def decode(self, points: Array) -> Variables:
         """The candidates at these points inside the box."""
         if self._reals == self.size:
             return Variables(real=points)
         rounded = jnp.round(points[..., self._reals :]).astype(jnp.int32)
-        bounds = (np.broadcast_to(bound, rounded.shape) for bound in self._layout.integer_bounds)
-        return Variables(real=points[..., : self._reals] if self._reals else None, integer=jnp.clip(rounded, *bounds))
+        low, high, origin = (np.broadcast_to(np.int32(a), rounded.shape) for a in (*self._whole_bounds, self._origin))
+        reals = points[..., : self._reals] if self._reals else None
+        return Variables(real=reals, integer=jnp.clip(rounded, low, high) + origin)
 
     def reflect(self, points: Array) -> Array:
         """Points folded into the box."""

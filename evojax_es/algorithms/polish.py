@@ -64,7 +64,7 @@ class Polish(Wrapper):
         self, task: Task, answer: Population, evaluate: Callable[[Variables, Array], Score], goal: Any
     ) -> tuple[Population, Array, Array]:
         """The polished answer, the evaluations made and the failures. It ends early at a feasible value ≤ `goal`."""
-        box, optimizer = Box(task.layout), optimizers.build(self.optimizer, self.learning_rate)
+        box, optimizer = Box(task.layout), optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         unit = jnp.where(box.scale > 0, box.scale, 1)
         longest_step = 1 + _MOST_LINE_SEARCH_TRIALS * _searches_a_line(self.optimizer)
 
@@ -84,8 +84,7 @@ class Polish(Wrapper):
             point, state, best, made, _ = carry
             (value, visited), gradient = jax.value_and_grad(loss, has_aux=True)(point, made)
             gradient = jnp.where(jnp.isfinite(gradient), gradient, 0)
-            extra = {"value": value, "grad": gradient, "value_fn": lambda point: loss(point, made)[0]}
-            change, state = optimizer.update(gradient, state, point, **extra)
+            change, state = optimizer.update(gradient, state, point, value, lambda point: loss(point, made)[0])
             moved = jnp.where(jnp.isfinite(change), box.clip((point + change) * unit) / unit, point)
             # Under noise the latest point is the best guess.
             better = ~visited.score.failed if task.stochastic else visited.score.beats(best.score)

@@ -15,13 +15,14 @@ from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
 from evojax_es.running.block import Outcome
 from evojax_es.running.foreman import Foreman
-from evojax_es.running.grid import Grid, expand
+from evojax_es.running.grid import Grid
 from evojax_es.running.plan import Plan
-from evojax_es.running.preparation import Setup, words_of_seeds
+from evojax_es.running.preparation import Setup
 from evojax_es.running.progress import Bar
 from evojax_es.running.result import Result, map_arrays
+from evojax_es.running.seeds import words_of_seeds
 from evojax_es.running.status import Status
-from evojax_es.running.storage import archive, identity
+from evojax_es.running.storage import archive, checkpoint
 from evojax_es_kernels.platform import is_tracing
 
 if TYPE_CHECKING:
@@ -53,24 +54,23 @@ def sweep(
         raise ValueError("sweep needs the host: under jit or vmap, use jax.vmap over run")
     if options.get("devices") is None and not getattr(problem, "host", True) and jax.device_count() > 1:
         options["devices"] = "all" if jax.config.jax_default_device is None else None
-    setup = Setup(problem, **options)
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
-    chosen, settings = zip(*expand([setup.choose(one) for one in algorithms], grid), strict=True)
-    words = words_of_seeds(seeds)
-    resolved = [setup.resolve(one) for one in chosen]
-    allowed = {setup.planned(one) for one in resolved}
-    is_shared = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
-    about = {
-        "configurations": [{name: _plain(value) for name, value in one.items()} for one in settings],
-        "seeds": wide.read(words),
-        "target": None if setup.budget.target is None else float(setup.budget.target),
-        "budget": allowed.pop() if is_shared else None,
-    }
-    header = {"sweep": about, "identity": setup.checkpoint and identity.of(setup, chosen, words, "sweep")}
-    foreman = Foreman(Plan(setup, resolved, words), setup.workers(), Bar(progress), header, shares_out=True)
-    return foreman.see_through(lambda blocks: Sweep([block.outcome() for block in blocks], **about))
+    with checkpoint.opened(options.pop("checkpoint", None)) as file:
+        setup = Setup(problem, algorithms, grid, checkpoint=file, **options)
+        words = words_of_seeds(seeds, len(setup.configurations))
+        resolved = [setup.resolve(one) for one, _ in setup.configurations]
+        allowed = {setup.planned(one) for one in resolved}
+        is_shared = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
+        about = {
+            "configurations": [{name: _plain(value) for name, value in one.items()} for _, one in setup.configurations],
+            "seeds": wide.read(words),
+            "target": None if setup.budget.target is None else float(setup.budget.target),
+            "budget": allowed.pop() if is_shared else None,
+        }
+        foreman = Foreman(Plan(setup, resolved, words), setup.workers(), Bar(progress), about)
+        return foreman.see_through(lambda blocks: Sweep([block.outcome() for block in blocks], **about))
 
 
 def _plain(setting: Any) -> Any:
@@ -84,7 +84,7 @@ def load(path: archive.FilePath, like: Any = None) -> Any:
     Dicts, lists and tuples come back as they were. Other pytrees, `state` among them, come back as dicts of leaves by
     path, unless `like` gives their structure: a `Result`, a `State`, the `Problem`, or anything shaped like `x`.
     """
-    content = archive.read(path)
+    content = checkpoint.read(path)
     if content["sweep"] is None:
         return Result.from_plain(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
     outcomes = [Outcome(block["places"], Result.from_plain(block["result"], like)) for block in content["blocks"]]

@@ -13,9 +13,9 @@ import typer
 from evojax_es.analysis.sweep import load, sweep
 from evojax_es.cli import arguments, catalog, folder, output
 from evojax_es.running.budget import Budget
+from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.foreman import Interrupted
 from evojax_es.running.grid import with_fields
-from evojax_es.running.preparation import default_algorithm
 from evojax_es.running.run import run
 
 app = typer.Typer(help="Evolutionary optimization in JAX.", add_completion=False, rich_markup_mode=None)

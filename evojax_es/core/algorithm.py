@@ -2,21 +2,28 @@
 
 import dataclasses
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core import steps
-from evojax_es.core.comparison import Population
-from evojax_es.core.fields import refusal
+from evojax_es.core import points, precision, steps
+from evojax_es.core.comparison import Population, Score, take, where
+from evojax_es.core.fields import check_choice, refusal
 from evojax_es.core.layout import KINDS
 from evojax_es.core.node import Node
 from evojax_es.core.problem import Problem
 from evojax_es.core.state import Batch, State
 from evojax_es.core.task import Task
 from evojax_es_kernels.platform import is_tracing
+
+_FLOAT64 = {
+    "check": partial(check_choice, options=(False, True)),
+    "static": True,
+    "help": "Ask run and sweep for 64 bits, where they can be had.",
+}
 
 
 class Algorithm(Node):
@@ -30,13 +37,31 @@ class Algorithm(Node):
     needs_bounds: ClassVar[bool] = False
     ends_when_idle: ClassVar[bool] = True  # a generation without a live row ends the run
     in_turn: ClassVar[bool] = False  # a CPU takes its runs one by one: they differ in cost, or one fills a cache
+    follows_guess: ClassVar[bool] = False  # it learns each variable's scale, so `x0` may suggest them and be wrong
     abstract: ClassVar[bool]  # set on a class that only serves as a base
+
+    float64: bool = dataclasses.field(default=False, kw_only=True, metadata=_FLOAT64)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if "check" in field.metadata and not (value is None and field.default is None):
                 self._set(**{field.name: field.metadata["check"](f"{type(self).__name__}.{field.name}", value)})
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        """Whether this is one of the library's algorithms, and not a user's."""
+        return cls.__module__.startswith("evojax_es.")
+
+    @property
+    def innermost(self) -> "Algorithm":
+        """The algorithm inside all wrappers."""
+        return self
+
+    @property
+    def asks_for_64_bits(self) -> bool:
+        """Whether this algorithm, or one inside it, has `float64` set."""
+        return self.float64
 
     def misfit(self, task: Task) -> str | None:
         """What this algorithm cannot handle in the task, if anything."""
@@ -117,6 +142,29 @@ class Algorithm(Node):
         """The algorithm's own state after a generation. Rows that were not live come as failures."""
         raise NotImplementedError
 
+    def refocus(self, task: Task, search: Any, best: Population, factors: Array) -> Any:
+        """The state moved to this candidate, with its steps multiplied: by one factor, or by one for each real.
+
+        An algorithm that cannot lose its best candidate needs none.
+        """
+        return search
+
+    def leave_plateau(self, task: Task, search: Any, offspring: Score, best: Population) -> Any:
+        """A generation of equal scores shows no way. Below the best so far, go back there with shorter steps.
+
+        Level with it, the steps may be lost in rounding, so those without a range grow.
+        """
+        if type(self).refocus is Algorithm.refocus:
+            return search
+        layout, first, is_tied = task.layout, take(offspring, 0), offspring.is_tied()
+        # Discrete candidates often tie, by being the same.
+        is_lost = is_tied & best.score.beats(first) & (first.failed | ("real" in layout.kinds))
+        if "real" not in layout.kinds or layout.has_range.all():
+            return where(is_lost, self.refocus(task, search, best, jnp.asarray(0.5, float)), search)
+        is_flat = is_tied & first.no_worse_than(best.score) & ~first.failed
+        factors = jnp.where(is_lost, 0.5, np.where(layout.has_range, 1.0, 2.0)).astype(float)
+        return where(is_lost | is_flat, self.refocus(task, search, best, factors), search)
+
     def survivors(self, task: Task, search: Any, latest: Population) -> Population:
         """The answer where best-so-far is none: for several objectives, or (its best row) for a stochastic one."""
         return latest
@@ -135,8 +183,14 @@ class Algorithm(Node):
 
     def init(self, key: Array, problem: Problem, x0: Any = None) -> State:
         """The state before any evaluation. `x0`, a point or a batch in the user's structure, is asked first."""
+        precision.check_for_ask_and_tell(problem)
         task, _ = problem.prepare()
-        return steps.init(self.resolve(task), task, key, task.layout.check_start(x0))
+        start = points.check_start(problem.space, task.layout, x0)
+        return steps.init(self.resolve(task), self.task_from(task, start), key, start)
+
+    def task_from(self, task: Task, x0: list[Any] | None) -> Task:
+        """The task, with the scales that `x0` suggests if this algorithm follows them."""
+        return task.replace(layout=points.with_guess(task.layout, x0)) if self.innermost.follows_guess else task
 
     def ask(self, state: State) -> tuple[Any, State]:
         """The next batch of candidates. `state.live` marks the rows that count."""
@@ -164,6 +218,14 @@ class Wrapper(Algorithm):
         if not isinstance(self.inner, Algorithm):
             raise refusal(f"{type(self).__name__}.inner", self.inner, "an algorithm such as GA() or CMAES()")
 
+    @property
+    def innermost(self) -> Algorithm:
+        return self.inner.innermost
+
+    @property
+    def asks_for_64_bits(self) -> bool:
+        return self.float64 or self.inner.asks_for_64_bits
+
     def misfit(self, task: Task) -> str | None:
         return self.inner.misfit(task)
 
@@ -181,9 +243,5 @@ def catalogue() -> dict[str, type[Algorithm]]:
         for child in base.__subclasses__():
             yield from (child, *descendants(child))
 
-    ours = (
-        child
-        for child in descendants(Algorithm)
-        if child.__module__.startswith("evojax_es.") and not vars(child).get("abstract")
-    )
+    ours = (child for child in descendants(Algorithm) if child.is_built_in() and not vars(child).get("abstract"))
     return {child.__name__: child for child in sorted(ours, key=lambda child: child.__name__)}

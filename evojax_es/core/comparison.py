@@ -4,6 +4,7 @@ Feasible beats infeasible. Two feasible candidates compare by objective, two inf
 A failed evaluation loses to everything.
 """
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -47,25 +48,28 @@ def keys_of(objective: Array, violation: Array | None) -> list[Array]:
 class Score(Node):
     """Evaluations in the form that the rule compares: `objectives[..., count]` to minimize, and `violation[...]`.
 
-    A failure is infinite in both. `violation` is `None` for a problem without constraints.
+    A failure is infinite in both. `violation` is `None` for a problem without constraints. `remainder` orders the
+    float64 objectives that one float32 stands for, in a search that has been told any.
     """
 
     objectives: Array
     violation: Array | None = None
+    remainder: Array | None = None
 
     @classmethod
-    def of(cls, objectives: Array, violation: Array | None = None) -> Self:
+    def of(cls, objectives: Array, violation: Array | None = None, remainder: Array | None = None) -> Self:
         """Recognize failures: NaN anywhere, or an objective of +inf."""
         valid = jnp.all(objectives < jnp.inf, axis=-1)
         if violation is not None:
             valid &= ~jnp.isnan(violation)
             violation = jnp.clip(violation, 0, jnp.finfo(violation.dtype).max)
-        return cls(objectives, violation).only(valid)
+        return cls(objectives, violation, remainder).only(valid)
 
     def only(self, rows: Array) -> Self:
         """These rows as they are, and the others as failures."""
         violation = None if self.violation is None else jnp.where(rows, self.violation, jnp.inf)
-        return type(self)(jnp.where(rows[..., None], self.objectives, jnp.inf), violation)
+        remainder = None if self.remainder is None else jnp.where(rows[..., None], self.remainder, 0)
+        return type(self)(jnp.where(rows[..., None], self.objectives, jnp.inf), violation, remainder)
 
     @property
     def failed(self) -> Array:
@@ -90,7 +94,25 @@ class Score(Node):
     @property
     def keys(self) -> list[Array]:
         """Ordering keys, for one objective."""
-        return keys_of(self.objectives[..., 0], self.violation)
+        keys = keys_of(self.objectives[..., 0], self.violation)
+        if self.remainder is None:
+            return keys
+        return keys + ordering.keys_of(jnp.where(self.feasible, self.remainder[..., 0], 0))
+
+    @property
+    def comparable(self) -> Array:
+        """A batch's objectives for an operator on plain arrays: floats in their order, remainders included."""
+        if self.remainder is None:
+            return self.objectives
+        if self.objectives.shape[1] == 1:
+            values = ordering.doubled_mean_positions(self.keys).astype(float)[:, None]
+        else:
+            # Crowding needs distances, so each objective is measured from its least value.
+            is_finite = jnp.isfinite(self.objectives)
+            least = jnp.min(self.objectives, axis=0, keepdims=True, where=is_finite, initial=jnp.inf)
+            rest = jnp.ldexp(self.remainder.astype(float), jnp.frexp(self.objectives)[1] - 53)
+            values = self.objectives - least + rest
+        return jnp.where(jnp.isfinite(self.objectives), values, self.objectives)
 
     def beats(self, other: "Score") -> Array:
         """Strictly better, for one objective."""
@@ -105,9 +127,12 @@ class Score(Node):
         valid = ~self.failed
         count = jnp.sum(valid.astype(self.objectives.dtype))
         # Summed first, so that whole values give equal means exactly.
-        return Score.of(
-            *jax.tree.map(lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation))
-        )
+        means = jax.tree.map(lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation))
+        return Score.of(*means, None if self.remainder is None else jnp.zeros_like(self.remainder[0]))
+
+    def is_tied(self) -> Array:
+        """Whether all rows are equal, for one objective."""
+        return jnp.all(functools.reduce(jnp.logical_and, [key == key[0] for key in self.keys]))
 
     def argbest(self) -> Array:
         """The first best row, for one objective."""

@@ -3,16 +3,16 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core.fields import is_traced
+from evojax_es.core.form import Form, flatten
 from evojax_es.core.node import Node, static
-from evojax_es.core.spaces import Bits, FixedArray, FixedObject, Parameters, Real, Space
+from evojax_es.core.spaces import Bits, FixedArray, FixedObject, Parameters, PartlyFixed, Real, Space
 from evojax_es_kernels import bits, random
 from evojax_es_kernels.platform import materialize
 
@@ -23,6 +23,7 @@ class Variables(Node):
     """Candidates as one array `[..., count]` for each kind of variable, or `None` for a kind that the space lacks.
 
     Reals are in the user's units (their logarithm under `log=True`), categoricals are indices, and bits are packed.
+    A variable that can take only one value is left out.
     """
 
     real: Any = None
@@ -34,51 +35,56 @@ class Variables(Node):
         return len(jax.tree.leaves(self)[0])
 
 
-class Form(NamedTuple):
-    """A candidate's structure and those of its leaves that are not arrays, which `jit` could not return."""
-
-    structure: Any
-    objects: tuple[Any, ...]
-
-    def assemble(self, arrays: Sequence[Any]) -> Any:
-        """The candidate with these arrays, which have `None` in the place of the other leaves."""
-        return self.structure.unflatten([o if a is None else a for o, a in zip(self.objects, arrays, strict=True)])
-
-
 class Layout(Node):
     """A flattened space."""
 
     spaces: tuple[Any, ...]
-    structure: Any = static()
+    form: Form = static()
+    guess: Any = None  # the size of each real as `x0` suggests it, or 0 for no suggestion
 
     @classmethod
     def of(cls, space: Any) -> Self:
         """Flatten any pytree of spaces."""
-        spaces, structure = jax.tree.flatten(space, is_leaf=lambda node: isinstance(node, Space))
-        for leaf in spaces:
-            if not isinstance(leaf, Space):
-                raise TypeError(
-                    f"space must hold Real, Integer, Categorical or Bits, or come from like(), got {leaf!r}"
-                )
-        layout = cls(tuple(spaces), structure)
-        if not layout.kinds:
-            raise ValueError(f"space must hold at least one variable, got {space!r}")
-        return layout
+        spaces, form = flatten(space)
+        # With nothing left to search, the constants serve as variables.
+        for layout in (cls(tuple(map(PartlyFixed.around, spaces)), form), cls(tuple(spaces), form)):
+            if layout.kinds:
+                return layout
+        raise ValueError(f"space must hold at least one variable, got {space!r}")
 
     @property
     def kinds(self) -> tuple[str, ...]:
         """The kinds of variable present."""
-        return tuple(kind for kind in KINDS if self._of_kind(kind))
+        return tuple(kind for kind in KINDS if self.searched(kind))
 
     def count(self, *kinds: str) -> int:
         """The number of variables of these kinds, or of all."""
-        return sum(space.size for kind in kinds or KINDS for space in self._of_kind(kind))
+        return sum(space.size for kind in kinds or KINDS for space in self.searched(kind))
 
-    def _of_kind(self, kind: str) -> list[Any]:
-        return [space for space in self.spaces if space.kind == kind]
+    def searched(self, kind: str) -> list[Any]:
+        """The spaces of the variables of this kind."""
+        spaces = (space.searched if isinstance(space, PartlyFixed) else space for space in self.spaces)
+        return [space for space in spaces if space is not None and space.kind == kind]
+
+    @property
+    def is_a_model(self) -> bool:
+        """Whether the space comes from `like(params)`."""
+        return any(isinstance(space, Parameters) for space in self.spaces)
+
+    @property
+    def is_rearranged(self) -> bool:
+        """Whether the variables are other than the leaves' own, in their order: stacked, or without the fixed ones."""
+        return bool(self.form.stacks) or any(isinstance(space, PartlyFixed) for space in self.spaces)
+
+    @property
+    def leaf_shapes(self) -> list[tuple[int, ...] | None]:
+        """The shape of each leaf of a candidate, or `None` for one that `like` passes through."""
+        blanks = [None if s.kind == "fixed" else np.broadcast_to(False, s.value_shape) for s in self.spaces]
+        return [None if blank is None else blank.shape for blank in self.form.leaves(blanks)]
 
     def _per_variable(self, kind: str, value_of: Callable[[Any], Any], xp: Any = np) -> Any:
-        return xp.concatenate([xp.broadcast_to(value_of(s), s.shape).reshape(-1) for s in self._of_kind(kind)])
+        parts = [xp.broadcast_to(value_of(space), space.shape).reshape(-1) for space in self.searched(kind)]
+        return self.joined(parts) if xp is jnp else np.concatenate(parts)
 
     @property
     def finite(self) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +95,11 @@ class Layout(Node):
         )
 
     @property
+    def has_range(self) -> np.ndarray:
+        """Which reals have both bounds."""
+        return np.logical_and(*self.finite)
+
+    @property
     def real_bounds(self) -> tuple[Array, Array]:
         """Each real's low and high bound, perhaps infinite."""
 
@@ -97,7 +108,7 @@ class Layout(Node):
                 bound = jnp.asarray(getattr(space, side, missing), float)
                 return jnp.log(bound) if getattr(space, "log", False) else bound
 
-            return self.joined([jnp.broadcast_to(bound_of(s), s.shape).reshape(-1) for s in self._of_kind("real")])
+            return self._per_variable("real", bound_of, jnp)
 
         return bounds("low", -math.inf), bounds("high", math.inf)
 
@@ -107,10 +118,21 @@ class Layout(Node):
         return materialize(jnp.concatenate(parts)) if len(parts) > 1 else parts[0]
 
     @property
+    def has_scale(self) -> np.ndarray:
+        """Which reals were given a `scale`."""
+        return self._per_variable("real", lambda space: getattr(space, "scale", None) is not None)
+
+    @property
     def real_scale(self) -> Array:
-        """The unit of each real's step size: its range, or 1 if that is infinite."""
-        low, high = self.real_bounds
-        return jnp.where(jnp.isfinite(high - low), high - low, 1)
+        """The unit of each real's step size: its range; without one its `scale`, or its size in `x0`, or 1."""
+        has_range, (low, high) = self.has_range, self.real_bounds
+        if has_range.all():
+            return high - low
+        scale = jnp.ones(len(has_range)) if self.guess is None else jnp.where(self.guess > 0, self.guess, 1)
+        if self.has_scale.any():
+            given = self._per_variable("real", lambda s: 1.0 if getattr(s, "scale", None) is None else s.scale, jnp)
+            scale = jnp.where(self.has_scale, given, scale)
+        return jnp.where(has_range, high - low, scale) if has_range.any() else scale
 
     @property
     def integer_bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -123,17 +145,6 @@ class Layout(Node):
         """Each categorical's number of levels."""
         return self._per_variable("categorical", lambda space: space.count).astype(np.int32)
 
-    def check_precision(self) -> None:
-        """Refuse finite bounds that the floats in use cannot hold."""
-        info = np.finfo(jnp.result_type(float))
-        for space in self.spaces:
-            for bound in (space.low, space.high) if isinstance(space, Real) else ():
-                if is_traced(bound):
-                    continue
-                smallest = info.tiny if space.log else 0
-                if np.any(np.isfinite(bound) & ((abs(bound) > info.max / 8) | (abs(bound) < smallest))):
-                    raise ValueError(f"the bound {bound} is beyond {info.dtype}: rescale the variable, or enable x64")
-
     def blank(self) -> Variables:
         """One candidate of zeros, for its shapes and dtypes."""
         forms: dict[str, tuple[int, Any]] = {
@@ -144,14 +155,17 @@ class Layout(Node):
         }
         return Variables(**{kind: jnp.zeros(*forms[kind]) for kind in self.kinds})
 
+    def _split(self, kind: str, flat: Array) -> list[Array]:
+        ends = list(itertools.accumulate(space.size for space in self.searched(kind)))
+        return jnp.split(flat, ends[:-1], axis=-1) if ends[1:] else [flat]
+
     def decode(self, variables: Variables) -> list[Array | None]:
         """One array for each space, as the objective receives it, with any leading axes kept."""
         batch = jax.tree.leaves(variables)[0].shape[:-1]
         pieces = {}
         for kind in self.kinds:
-            ends = list(itertools.accumulate(space.size for space in self._of_kind(kind)))
-            flat = bits.unpack(variables.bits, ends[-1]) if kind == "bits" else getattr(variables, kind)
-            pieces[kind] = iter(jnp.split(flat, ends[:-1], axis=-1) if ends[1:] else [flat])
+            flat = bits.unpack(variables.bits, self.count(kind)) if kind == "bits" else getattr(variables, kind)
+            pieces[kind] = iter(self._split(kind, flat))
 
         def value_of(space: Any) -> Array | None:
             if isinstance(space, FixedObject):
@@ -160,72 +174,54 @@ class Layout(Node):
                 return jnp.broadcast_to(space.value, batch + space.value.shape)
             if isinstance(space, Bits) and space.packed and space.size == self.count("bits"):
                 return variables.bits
-            return space.decode(next(pieces[space.kind]))
+            has_variables = not isinstance(space, PartlyFixed) or space.searched
+            return space.decode(next(pieces[space.kind]) if has_variables else jnp.zeros((*batch, 0)))
 
         return [value_of(space) for space in self.spaces]
-
-    @property
-    def form(self) -> Form:
-        return Form(self.structure, tuple(s.value if isinstance(s, FixedObject) else None for s in self.spaces))
 
     def assemble(self, arrays: Sequence[Any]) -> Any:
         """Put the arrays of `decode` into the user's structure."""
         return self.form.assemble(arrays)
 
-    def disassemble(self, x: Any, name: str) -> list[Any]:
-        """The inverse of `assemble`."""
-        try:
-            values = self.structure.flatten_up_to(x)
-        except ValueError as error:
-            raise ValueError(f"{name} must have the space's structure {self.structure}: {error}") from None
-        return [None if isinstance(s, FixedObject) else value for s, value in zip(self.spaces, values, strict=True)]
-
-    def check_batch(self, x: Any, name: str, single: bool = False) -> list[Any]:
-        """Disassemble a batch, or if `single` perhaps one point, checking its shapes. Returns a batch."""
-        arrays, rows = self.disassemble(x, name), None
-        for index, space in enumerate(self.spaces):
-            if space.kind == "fixed":
-                arrays[index] = None
-                continue
-            value = arrays[index]
-            if not isinstance(value, jax.Array):
-                value = jnp.asarray(value) if any(map(is_traced, jax.tree.leaves(value))) else np.asarray(value)
-            shape = space.value_shape
-            rows = value.shape[: max(0, value.ndim - len(shape))] if rows is None else rows
-            if value.shape != rows + shape or len(rows) > 1 or 0 in rows or not (rows or single):
-                allowed = f"{shape}, or that after a batch axis" if single else f"{shape} after a batch axis"
-                raise ValueError(f"{name}{self._path(index)} must have shape {allowed}, got shape {value.shape}")
-            arrays[index] = value if rows else value[None]
-        return arrays
-
-    def check_start(self, x0: Any) -> list[Any] | None:
-        """Disassemble a starting point or batch, and refuse one outside the space."""
-        if x0 is None:
-            return None
-        arrays = self.check_batch(x0, "x0", single=True)
-        for index, (space, value) in enumerate(zip(self.spaces, arrays, strict=True)):
-            if value is None or is_traced(value):
-                continue
-            value = np.asarray(value)
-            if value.dtype.kind in "OSU":
-                raise ValueError(f"x0{self._path(index)} must hold numbers, got {value[0]!r}")
-            outside = ~space.contains(value)
-            if outside.any():
-                raise ValueError(f"x0{self._path(index)} must lie in {space}, got {value[outside][0]}")
-        return arrays
-
-    def _path(self, index: int) -> str:
-        paths, _ = jax.tree.flatten_with_path(self.structure.unflatten(range(len(self.spaces))))
-        return jax.tree_util.keystr(paths[index][0])
-
     def encode(self, arrays: Sequence[Any]) -> Variables:
         """The inverse of `decode`."""
         joined = {}
         for kind in self.kinds:
-            pieces = [s.encode(array) for s, array in zip(self.spaces, arrays, strict=True) if s.kind == kind]
-            flat = jnp.concatenate(pieces, axis=-1)
+            pairs = zip(self.spaces, arrays, strict=True)
+            flat = jnp.concatenate([s.encode(array) for s, array in pairs if s.kind == kind and s.size], axis=-1)
             joined[kind] = bits.pack(flat) if kind == "bits" else flat
         return Variables(**joined)
+
+    def as_tree(self, reals: Array) -> Any:
+        """A number for each real, in the user's structure. Leaves that are not searched are `None`."""
+        pieces, arrays = iter(self._split("real", reals)), []
+        for space in self.spaces:
+            piece = next(pieces) if space.kind == "real" and space.size else None
+            if piece is not None and isinstance(space, PartlyFixed):
+                piece = space.fill(piece, jnp.zeros(space.value_shape))
+            arrays.append(None if piece is None else piece.reshape(space.value_shape))
+        return self.form.structure.unflatten(self.form.leaves(arrays))
+
+    def from_tree(self, tree: Any) -> Array:
+        """The inverse of `as_tree`."""
+        pairs = zip(self.spaces, self.form.arrays(self.form.structure.flatten_up_to(tree)), strict=True)
+        searched = [s.pick(array) if isinstance(s, PartlyFixed) else array for s, array in pairs if array is not None]
+        return jnp.concatenate([array.reshape(-1) for array in searched])
+
+    def confine(self, variables: Variables) -> Variables:
+        """The nearest candidates inside the space."""
+
+        def clip(values: Array, *bounds: Any) -> Array:
+            low, high = (jnp.broadcast_to(bound, values.shape).astype(values.dtype) for bound in bounds)
+            return jnp.clip(jnp.nan_to_num(values), low, high)
+
+        ways: dict[str, Callable[[Array], Array]] = {
+            "real": lambda values: clip(values, *self.real_bounds),
+            "integer": lambda values: clip(values, *self.integer_bounds),
+            "categorical": lambda values: clip(values, 0, self.levels - 1),
+            "bits": lambda words: bits.trim(words, self.count("bits")),
+        }
+        return Variables(**{kind: ways[kind](getattr(variables, kind)) for kind in self.kinds})
 
     def sample(self, key: Array, rows: int, x0: Sequence[Any] | None = None, origin: Array | None = None) -> Variables:
         """A starting population: the points of `x0`, then random ones up to this many rows.
@@ -260,7 +256,7 @@ class Layout(Node):
             return uniform
         if origin is not None:
             return jnp.where(bounded, uniform, origin)
-        normal = random.normal(key, shape)
+        normal = random.normal(key, shape) * self.real_scale[None]
         free = jnp.where(has_low[None], low + abs(normal), jnp.where(has_high[None], high - abs(normal), normal))
         is_known = self._per_variable("real", lambda space: isinstance(space, Parameters))
         known = self._per_variable("real", lambda space: jnp.asarray(getattr(space, "value", 0), float), jnp)

@@ -1,6 +1,8 @@
 """An objective over a space."""
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY
@@ -11,14 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core import tracing
+from evojax_es.core import points, precision, tracing
 from evojax_es.core.comparison import Evaluation
 from evojax_es.core.fields import check_choice, check_count, refusal
 from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.node import Node, static
 from evojax_es.core.spaces import FixedArray
-from evojax_es.core.task import Task, as_evaluation
+from evojax_es.core.task import Task
+from evojax_es.core.values import as_evaluation, widen_failures
 from evojax_es_kernels import random
+from evojax_es_kernels.platform import is_tracing
 
 _UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -29,29 +33,35 @@ _UNTRACEABLE = (
 
 
 class TracedObjective(Node):
-    """An objective as it computes right now: a program to cache on, and the arrays that it reads."""
+    """An objective as it computes right now: a program to cache on, and the arrays and Python floats that it reads."""
 
     data: list[Any]
+    floats: dict[str, Any]
     program: tracing.Program = static()
-    derivative: tracing.Program | None = static(None)
+    is_input: tuple[bool, ...] = static()  # for each space: those that `like` passes through are among the data
+    derivative: Any = static(None)  # tells apart programs whose gradients differ
 
     def differentiated(self, task: Task) -> Self:
         """For a caller that takes gradients: equal programs may still differ in their custom derivative rules."""
 
         def total(reals: Array, data: Sequence[Any], words: Array) -> Array:
-            values = self.program(data, task.layout.decode(Variables(reals)), words if task.stochastic else None)
+            arrays = self._inputs(task.layout.decode(Variables(reals)))
+            values = self.program(*data, arrays, words if task.stochastic else None)  # type: ignore[call-arg]
             return sum(jnp.sum(leaf).astype(float) for leaf in jax.tree.leaves(values))  # type: ignore[return-value]
 
         inputs = jax.ShapeDtypeStruct((task.layout.count(),), jnp.result_type(float)), np.zeros(2, np.uint32)
         _, derivative = tracing.trace(
-            lambda data, reals, words: jax.grad(total)(reals, data, words), self.data, *inputs
+            lambda data, reals, words: jax.grad(total)(reals, data, words), [self.floats, self.data], *inputs
         )
-        return self.replace(derivative=derivative)
+        return self.replace(derivative=(derivative, *(a.tobytes() for a in derivative.floats.values.values())))
 
     def __call__(self, arrays: Sequence[Any], key: Array | None) -> Evaluation:
         """Score a batch from `Layout.decode`."""
         words = None if key is None else random.words_of(key)
-        return jax.vmap(lambda row: self.program(self.data, row, words))(arrays)
+        return jax.vmap(lambda row: self.program(self.floats, self.data, row, words))(self._inputs(arrays))
+
+    def _inputs(self, arrays: Sequence[Any]) -> list[Any]:
+        return list(itertools.compress(arrays, self.is_input))
 
 
 class Problem(Node):
@@ -67,6 +77,8 @@ class Problem(Node):
         host: The objective is any Python function, on NumPy values.
         objectives: Their number, where it is not 1 and tracing cannot find it: with `host`, or with no objective.
         optimum: The best value, if known.
+        precision: 32 or 64 bits for `run` and `sweep`. By default they take 64 where 32 cannot be trusted.
+        version: A text that stands for the objective in a checkpoint. By default the objective is known by its values.
     """
 
     objective: Callable[..., Any] | None = static()
@@ -78,12 +90,16 @@ class Problem(Node):
     host: bool = static(False)
     objectives: int | None = static(None)
     optimum: Any = None
+    precision: int | None = static(None)
+    version: str | None = static(None)
 
     def __post_init__(self) -> None:
         if self.objective is not None and not callable(self.objective):
             raise TypeError(f"objective must be a function or None, got {self.objective!r}")
         if not isinstance(self.args, tuple | list):
             raise TypeError(f"args must be a tuple, such as (data,), got a {type(self.args).__name__}")
+        if not isinstance(self.version, str | None):
+            raise refusal("version", self.version, 'a text, such as "2"')
         Layout.of(self.space)
         flag = functools.partial(check_choice, options=(False, True))
         many = np.ndim(self.maximize) > 0
@@ -93,20 +109,24 @@ class Problem(Node):
             stochastic=flag("stochastic", self.stochastic),
             host=flag("host", self.host),
             objectives=None if self.objectives is None else check_count("objectives", self.objectives),
+            precision=check_choice("precision", self.precision, options=(None, 32, 64)),
         )
 
     def evaluate(self, x: Any, key: Array | None = None, executor: Executor | None = None) -> Any:
-        """Score a batch. A host objective's candidates go side by side through `executor`, if there is one."""
+        """Score a batch, in 64 bits if the problem needs them. `executor` takes a host objective's candidates."""
         if self.objective is None:
             raise ValueError("this problem has no objective: score the candidates yourself, and pass that to tell")
         if self.stochastic and key is None:
             raise ValueError("a stochastic problem needs a key: problem.evaluate(x, key)")
         layout = Layout.of(self.space)
-        arrays = layout.check_batch(x, "x")
+        arrays = points.check_batch(layout, x, "x")
         if self.host:
             values = self.evaluate_on_host(layout, jax.device_get(arrays), key, executor)
-        else:
+        elif is_tracing() or (prepared := precision.prepare(self)).bits == precision.current():
             values = jax.vmap(lambda row: self._call(layout, row, self.args, key))(arrays)
+        else:
+            with precision.scope(prepared.bits):
+                values = jax.device_get(prepared.objective(as_received(layout, arrays), key))
         return values.objectives if values.constraints is None and values.equalities is None else values
 
     def _point(self, layout: Layout, row: Sequence[Any]) -> Any:
@@ -115,8 +135,11 @@ class Problem(Node):
 
     def _call(self, layout: Layout, row: Sequence[Any], args: Sequence[Any], key: Array | None) -> Evaluation:
         assert self.objective is not None
+        # A GPU would round the factors of a product to 10 bits. A network gains by that, and an equation does not.
+        is_settled = layout.is_a_model or jax.config.jax_default_matmul_precision
         try:
-            values = self.objective(self._point(layout, row), *args, **({"key": key} if self.stochastic else {}))
+            with contextlib.nullcontext() if is_settled else jax.default_matmul_precision("highest"):
+                values = self.objective(self._point(layout, row), *args, **({"key": key} if self.stochastic else {}))
         except _UNTRACEABLE as error:
             raise TypeError(
                 "JAX cannot trace the objective: write it with jax.numpy and without Python branches on x, "
@@ -130,20 +153,25 @@ class Problem(Node):
         """Score a batch from `Layout.decode` with a host objective."""
         rows = len(next(column for column in columns if column is not None))
         # Copies, so that an objective may write to its argument.
-        leaves = [
-            [space.value] * rows if space.kind == "fixed" else list(np.array(column))
-            for space, column in zip(layout.spaces, columns, strict=True)
-        ]
-        points = [layout.structure.unflatten(row) for row in zip(*leaves, strict=True)]
+        copies = [None if s.kind == "fixed" else np.array(c) for s, c in zip(layout.spaces, columns, strict=True)]
+        constants = iter([space.value for space in layout.spaces if space.kind == "fixed"])
+        leaves = [[next(constants)] * rows if leaf is None else list(leaf) for leaf in layout.form.leaves(copies)]
+        candidates = [layout.form.structure.unflatten(row) for row in zip(*leaves, strict=True)]
         call = functools.partial(_call_on_host, self.objective, self.args, {"key": key} if self.stochastic else {})
-        values = list((executor.map if executor else map)(call, points))
-        return Evaluation(np.array(values)) if all(isinstance(one, float) for one in values) else as_evaluation(values)
+        values = list((executor.map if executor else map)(call, candidates))
+        is_plain = all(isinstance(one, float) for one in values)
+        return widen_failures(Evaluation(np.array(values)) if is_plain else as_evaluation(values), self.declared_count)
+
+    @property
+    def declared_count(self) -> int:
+        """The number of objectives, as far as it is known without tracing."""
+        return self.objectives or int(np.size(self.maximize))
 
     def prepare(self) -> tuple[Task, TracedObjective | None]:
         """Trace the objective afresh, if JAX can, and so learn the form of its values."""
         layout = Layout.of(self.space)
-        layout.check_precision()
-        traced, constrained, objectives = None, True, self.objectives or np.size(self.maximize)
+        precision.check_bounds(layout)
+        traced, constrained, objectives = None, True, self.declared_count
         if self.objective is not None and not self.host:
             traced = self._trace(layout)
             values = traced.program.outputs
@@ -156,7 +184,7 @@ class Problem(Node):
         maximize = self.maximize if isinstance(self.maximize, tuple) else (self.maximize,) * objectives
         if len(maximize) != objectives:
             raise refusal("maximize", self.maximize, f"one flag, or one for each of the {objectives} objectives")
-        return Task(layout, maximize, constrained, self.stochastic), traced
+        return Task(tracing.unconverted(layout), maximize, constrained, self.stochastic), traced
 
     def _trace(self, layout: Layout) -> TracedObjective:
         leaves, structure = jax.tree.flatten(self.args)
@@ -173,7 +201,16 @@ class Problem(Node):
 
         data = [leaf for leaf, use in zip(leaves, is_data, strict=True) if use]
         words = jax.ShapeDtypeStruct((2,), jnp.uint32) if self.stochastic else None
-        return TracedObjective(*tracing.trace(call, data, _one_point.eval_shape(layout), words))
+        is_input = tuple(space.kind != "fixed" for space in layout.spaces)
+        row = [array if wanted else None for array, wanted in zip(_one_point.eval_shape(layout), is_input, strict=True)]
+        data, program = tracing.trace(call, data, row, words)
+        return TracedObjective(data, program.floats.values, program, is_input)
+
+
+def as_received(layout: Layout, arrays: Sequence[Any]) -> list[Any]:
+    """A user's arrays, in the dtypes that the objective receives."""
+    pairs = zip(arrays, _one_point.eval_shape(layout), strict=True)
+    return [None if array is None else np.array(array, received.dtype) for array, received in pairs]
 
 
 @jax.jit

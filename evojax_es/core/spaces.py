@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core.fields import check_choice, check_count, is_traced, refusal
+from evojax_es.core.fields import check_choice, check_count, check_number, is_traced, refusal
 from evojax_es.core.node import Node, static
 from evojax_es_kernels import bits
 
@@ -42,7 +42,10 @@ class Space(Node):
 
 
 class Real(Space):
-    """Floats in [low, high]. Bounds may be arrays, or infinite. With `log=True` the search is over their logarithm."""
+    """Floats in [low, high]. Bounds may be arrays, or infinite. With `log=True` the search is over their logarithm.
+
+    `scale` is the typical size of a variable that lacks a bound. By default it follows `x0`, or is 1.
+    """
 
     kind = "real"
 
@@ -50,11 +53,14 @@ class Real(Space):
     high: Any = math.inf
     shape: Any = static(())
     log: bool = static(False)
+    scale: Any = None
     finite: tuple[Any, Any] = static(init=False)
 
     def __post_init__(self) -> None:
         low, high = _numbers("Real.low", self.low), _numbers("Real.high", self.high)
-        self._set(low=low, high=high, shape=_shape_of("Real", self.shape, low, high))
+        scale = [] if self.scale is None else [_numbers("Real.scale", check_number("Real.scale", self.scale, above=0))]
+        self._set(low=low, high=high, shape=_shape_of("Real", self.shape, low, high, *scale))
+        self._set(scale=scale[0] if scale else None)
         self._set(log=check_choice("Real.log", self.log, options=(False, True)))
         self._set(finite=tuple(is_traced(bound) or _summarize(np.isfinite(bound)) for bound in (low, high)))
         if is_traced(low) or is_traced(high):
@@ -197,6 +203,63 @@ class Parameters(Space):
 
     def contains(self, value: np.ndarray) -> np.ndarray:
         return np.isfinite(value)
+
+
+class PartlyFixed(Space):
+    """A space in which some variables, or all, can take only one value. Algorithms see the others alone."""
+
+    whole: Any
+    searched: Any  # a flat space of the others, if there are any
+    is_free: bytes = static()  # a flag for each variable of the whole
+
+    @staticmethod
+    def around(space: Any) -> Space:
+        """The space as it is, if no variable is fixed."""
+        if isinstance(space, Categorical) and space.count == 1:
+            return PartlyFixed(space, None, bytes(space.size))
+        names = [name for name in ("low", "high", "scale") if getattr(space, name, None) is not None]
+        fields = {name: getattr(space, name) for name in names}
+        if not fields or any(map(is_traced, fields.values())) or np.all(np.less(space.low, space.high)):
+            return space
+        is_free = np.broadcast_to(np.less(space.low, space.high), space.shape)
+        fields = {name: np.broadcast_to(value, space.shape)[is_free] for name, value in fields.items()}
+        return PartlyFixed(space, space.replace(shape=(), **fields) if is_free.any() else None, is_free.tobytes())
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.whole.kind
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return self.whole.shape
+
+    @property
+    def size(self) -> int:
+        return self.searched.size if self.searched else 0
+
+    def pick(self, value: Any) -> Any:
+        """The free variables of a value, as `[..., size]`."""
+        flat = value.reshape(*value.shape[: value.ndim - len(self.value_shape)], -1)
+        return flat[..., np.flatnonzero(np.frombuffer(self.is_free, bool))]
+
+    def fill(self, free: Array, fixed: Array) -> Array:
+        """The inverse of `pick`, with the other variables taken from `fixed`."""
+        is_free, shape = np.frombuffer(self.is_free, bool), (*free.shape[:-1], *self.value_shape)
+        spread = free[..., np.maximum(np.cumsum(is_free) - 1, 0)].reshape(shape)
+        return jnp.where(*(jnp.broadcast_to(a, shape) for a in (is_free.reshape(self.value_shape), spread, fixed)))
+
+    def decode(self, variables: Array) -> Array:
+        whole, shape = self.whole, (*variables.shape[:-1], *self.value_shape)
+        if isinstance(whole, Categorical):
+            return whole.decode(jnp.zeros((*variables.shape[:-1], whole.size), jnp.int32))
+        fixed = jnp.broadcast_to(jnp.asarray(whole.low, float if self.kind == "real" else int), shape)
+        return self.fill(self.searched.decode(variables), fixed) if self.searched else fixed
+
+    def encode(self, value: Array) -> Array:
+        return self.searched.encode(self.pick(value))
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        return self.whole.contains(value)
 
 
 class FixedArray(Space):

@@ -8,15 +8,16 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core import wide
-from evojax_es.core.comparison import Population
+from evojax_es.core.comparison import Population, Score
 from evojax_es.core.fields import is_traced
-from evojax_es.core.layout import Form, Variables
+from evojax_es.core.form import Form
+from evojax_es.core.layout import Variables
 from evojax_es.core.node import Node, describe
 from evojax_es.core.task import Task
 from evojax_es_kernels import packing
 from evojax_es_kernels.platform import compiled
 
-NO_MEAN = "only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean"
+NO_MEAN = "only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean: the answer is x"
 # The fields of a state that each step changes.
 ASKED, TOLD = ("key", "live", "asked"), ("search", "answer", "counts", "initial")
 
@@ -27,6 +28,20 @@ class Batch(Node):
     variables: Variables
     notes: Any = None
     live: Array | None = None
+
+
+class WithMean(Node):
+    """The base of the algorithms' own states that may have a mean to show."""
+
+    def mean_candidate(self, task: Task) -> Variables | None:
+        """The candidate at the mean, if there is one."""
+        raise NotImplementedError
+
+
+def mean_of(task: Task, search: Any) -> list[Any] | None:
+    """The arrays of an algorithm's mean, if it has one."""
+    mean = search.mean_candidate(task) if isinstance(search, WithMean) else None
+    return None if mean is None else task.layout.decode(mean)
 
 
 class Initial(Node):
@@ -96,9 +111,19 @@ class State(Node, Counted):
     @property
     def mean(self) -> Any:
         """For an algorithm that moves one distribution: its mean, in the space's structure. It was not evaluated."""
-        if not hasattr(self.search, "centre"):
+        if (arrays := self._read(mean_of, self.search)) is None:
             raise AttributeError(NO_MEAN)
-        return self.task.layout.assemble(self._read(_mean_of, self.search))
+        return self.task.layout.assemble(arrays)
+
+    def with_remainders(self) -> Self:
+        """This state, with room in each score for what float32 rounds away."""
+
+        def extend(node: Any) -> Any:
+            is_score = isinstance(node, Score)
+            return node.replace(remainder=np.zeros(node.objectives.shape, np.int32)) if is_score else node
+
+        state = jax.tree.map(extend, self, is_leaf=lambda node: isinstance(node, Score))
+        return state.replace(task=self.task.replace(has_remainders=True))
 
     def part(self, names: tuple[str, ...]) -> dict[str, Any]:
         """These fields, as `replace` takes them."""
@@ -149,7 +174,3 @@ def _read(reader: Callable[[Task, Any], Any], task: Task, part: Any, batch_axes:
 
 def _shown(task: Task, answer: Population) -> tuple[list[Any], Array]:
     return task.layout.decode(answer.variables), task.shown(answer.score.objectives)
-
-
-def _mean_of(task: Task, search: Any) -> list[Any]:
-    return task.layout.decode(search.centre(task))

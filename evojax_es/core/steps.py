@@ -12,10 +12,11 @@ from evojax_es.core import wide
 from evojax_es.core.comparison import Evaluation, Population, Score, take, where
 from evojax_es.core.layout import Variables
 from evojax_es.core.state import ASKED, TOLD, Batch, Initial, State
-from evojax_es.core.task import Task, as_evaluation
+from evojax_es.core.task import Task
+from evojax_es.core.values import as_evaluation, narrow, widen_failures
 from evojax_es_kernels import random
 from evojax_es_kernels.packing import Packed, pack, unpack
-from evojax_es_kernels.platform import compiled, in_one_piece
+from evojax_es_kernels.platform import compiled, in_one_piece, is_tracing
 
 if TYPE_CHECKING:
     from evojax_es.core.algorithm import Algorithm
@@ -43,11 +44,28 @@ def begin(
     return State(words, task, search, answer, counts, jnp.zeros(algorithm.batch_size, bool), None, None)
 
 
+def propose(algorithm: "Algorithm", key: Array, task: Task, search: Any) -> Batch:
+    """The algorithm's next candidates, inside the space."""
+    batch = algorithm.propose(key, task, search)
+    return batch.replace(variables=_inside(algorithm, task, batch.variables))
+
+
+def survivors(algorithm: "Algorithm", task: Task, search: Any, latest: Population) -> Population:
+    """The algorithm's survivors, inside the space."""
+    members = algorithm.survivors(task, search, latest)
+    return members.replace(variables=_inside(algorithm, task, members.variables))
+
+
+def _inside(algorithm: "Algorithm", task: Task, variables: Variables) -> Variables:
+    # The contract suite shows that the library's own algorithms stay inside, which spares them a pass.
+    return variables if algorithm.is_built_in() else task.layout.confine(variables)
+
+
 def ask_offspring(algorithm: "Algorithm", state: State) -> State:
     """`ask`, after the initial population."""
     # Threefry is a cipher: consecutive keys give unrelated draws, so counting replaces a split.
     words = wide.add(state.key, 1)
-    batch = algorithm.propose(random.key_of(words), state.task, state.search)
+    batch = propose(algorithm, random.key_of(words), state.task, state.search)
     live = jnp.ones(algorithm.batch_size, bool) if batch.live is None else batch.live
     return state.replace(key=words, live=live, asked=batch)
 
@@ -58,6 +76,8 @@ def tell_offspring(algorithm: "Algorithm", state: State, score: Score) -> State:
     offspring = Population(state.asked.variables, score.only(state.live))
     search = algorithm.update(state.task, state.search, offspring, state.asked.notes)
     answer = _answer(algorithm, state.task, search, offspring, state.answer)
+    if state.task.objectives == 1 and not state.task.stochastic:
+        search = algorithm.leave_plateau(state.task, search, offspring.score, answer)
     counts = _count(state.counts, score, state.live, generations=1)
     return state.replace(search=search, answer=answer, counts=counts, asked=None)
 
@@ -66,9 +86,9 @@ def _answer(
     algorithm: "Algorithm", task: Task, search: Any, latest: Population, before: Population | None
 ) -> Population:
     if task.objectives > 1:
-        return algorithm.survivors(task, search, latest)
+        return survivors(algorithm, task, search, latest)
     if task.stochastic:
-        return algorithm.survivors(task, search, latest).best()
+        return survivors(algorithm, task, search, latest).best()
     best = latest.best()
     return best if before is None else where(best.score.beats(before.score), best, before)
 
@@ -98,7 +118,19 @@ def ask(algorithm: "Algorithm", state: State) -> tuple[Any, State]:
 
 def tell(algorithm: "Algorithm", state: State, values: Any) -> State:
     """The state that has learned these values."""
-    return state.replace(asked=None, **_tell(algorithm, state, as_evaluation(values)))
+    state, *told = _received(state, values)
+    return state.replace(asked=None, **_tell(algorithm, state, *told))
+
+
+def _received(state: State, values: Any) -> tuple[State, Evaluation, np.ndarray | None]:
+    """The values with their remainders, if float32 would round them, and a state that has room for those."""
+    values = widen_failures(as_evaluation(values), state.task.objectives)
+    if jax.config.jax_enable_x64 or is_tracing():
+        return state, values, None
+    values, remainder = narrow(values)
+    if remainder is None and state.task.has_remainders:
+        remainder = np.zeros(values.objectives.shape, np.int32)
+    return state if remainder is None or state.task.has_remainders else state.with_remainders(), values, remainder
 
 
 def ask_in_parcel(algorithm: "Algorithm", state: State) -> tuple[Any, State]:
@@ -110,8 +142,9 @@ def ask_in_parcel(algorithm: "Algorithm", state: State) -> tuple[Any, State]:
 
 def tell_in_parcel(algorithm: "Algorithm", state: State, values: Any) -> State:
     """`tell`, for a plain call."""
+    state, *values = _received(state, values)
     parcel, key, live = state.parcel_for(algorithm), state.key, state.live
-    told = _tell_packed(parcel.fixed, parcel.told, key, live, state.asked, as_evaluation(values))
+    told = _tell_packed(parcel.fixed, parcel.told, key, live, state.asked, *values)
     return state.with_parcel(parcel._replace(told=told), key, live, None)
 
 
@@ -125,11 +158,9 @@ def _ask_packed(fixed: Packed, told: Packed, key: Array) -> tuple[list[Any], lis
 
 @compiled()
 @in_one_piece
-def _tell_packed(
-    fixed: Packed, told: Packed, key: Array, live: Array, asked: Batch | None, values: Evaluation
-) -> Packed:
+def _tell_packed(fixed: Packed, told: Packed, key: Array, live: Array, asked: Batch | None, *values: Any) -> Packed:
     algorithm, task = unpack(fixed)
-    return pack(_tell(algorithm, State(key, task, live=live, asked=asked, **unpack(told)), values))
+    return pack(_tell(algorithm, State(key, task, live=live, asked=asked, **unpack(told)), *values))
 
 
 @compiled()
@@ -149,11 +180,11 @@ def _ask(algorithm: "Algorithm", state: State) -> tuple[list[Any], dict[str, Any
 
 
 @compiled()
-def _tell(algorithm: "Algorithm", state: State, values: Evaluation) -> dict[str, Any]:
+def _tell(algorithm: "Algorithm", state: State, values: Evaluation, remainder: Array | None) -> dict[str, Any]:
     if state.asked is None:
         raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
     algorithm = algorithm.resolve(state.task).for_budget(None)
-    score = state.task.score(values, algorithm.batch_size)
+    score = state.task.score(values, algorithm.batch_size, remainder)
     if (initial := state.initial) is None:
         return _strongly_typed(tell_offspring(algorithm, state, score)).part(TOLD)
 

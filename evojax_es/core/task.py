@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -19,6 +18,7 @@ class Task(Node):
     maximize: tuple[bool, ...] = static()
     constrained: bool = static()
     stochastic: bool = static()
+    has_remainders: bool = static(False)  # it works in float32, and has been told float64 values
 
     @property
     def objectives(self) -> int:
@@ -39,15 +39,17 @@ class Task(Node):
     def unknown(self, rows: int) -> Score:
         """The score of candidates not yet evaluated, which lose to everything."""
         violation = jnp.full(rows, jnp.inf, float) if self.constrained else None
-        return Score(jnp.full((rows, self.objectives), jnp.inf, float), violation)
+        remainder = jnp.zeros((rows, self.objectives), jnp.int32) if self.has_remainders else None
+        return Score(jnp.full((rows, self.objectives), jnp.inf, float), violation, remainder)
 
-    def score(self, values: Evaluation, rows: int) -> Score:
+    def score(self, values: Evaluation, rows: int, remainder: Array | None = None) -> Score:
         """Check a batch of values, and bring them into the form that the comparison rule takes."""
         expected = (rows, self.objectives)
         shape = values.objectives.shape
         if shape != expected and (*shape, 1) != expected:
             wanted = expected if self.objectives > 1 else (rows,)
-            raise ValueError(f"values must have shape {wanted}, a row for each candidate, got shape {shape}")
+            hint = f": for so many objectives, pass objectives={shape[-1]} to Problem" * (shape[:-1] == (rows,))
+            raise ValueError(f"values must have shape {wanted}, a row for each candidate, got shape {shape}{hint}")
         for name in ("constraints", "equalities"):
             array = getattr(values, name)
             if array is not None and array.shape[:1] != (rows,):
@@ -57,31 +59,6 @@ class Task(Node):
             raise ValueError("values have constraints, but the problem's objective has none: use Problem(None, space)")
         if violation is None and self.constrained:
             violation = jnp.zeros(rows)
-        return Score.of(self.flip(values.objectives.astype(float).reshape(expected)), violation)
-
-
-def as_evaluation(values: Any) -> Evaluation:
-    """What an objective returned, or what `tell` was given, as an `Evaluation` of arrays."""
-    if isinstance(values, jax.Array) and values.dtype.kind != "c":
-        return Evaluation(values)
-    if isinstance(values, list | tuple) and any(isinstance(row, Evaluation) for row in values):
-        rows = [as_evaluation(row) for row in values]
-        if len({jax.tree.structure(row) for row in rows}) > 1:
-            raise ValueError("every evaluation must have constraints and equalities, or lack them, alike")
-        return jax.tree.map(lambda *arrays: _as_array("values", arrays), *rows)
-    parts = vars(values) if isinstance(values, Evaluation) else {"objectives": values}
-    return Evaluation(
-        **{name: _as_array(name, part) for name, part in parts.items() if part is not None or name == "objectives"}
-    )
-
-
-def _as_array(name: str, value: Any) -> Array | np.ndarray:
-    try:
-        on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
-        array = value if isinstance(value, jax.Array) else jnp.asarray(value) if on_device else np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be real numbers that form an array, got {value!r}") from error
-    if array.dtype.kind in "OSUc":
-        raise ValueError(f"{name} must be real numbers that form an array, got {value!r}")
-    # JAX would wrap a 64-bit integer around to 32 bits.
-    return array.astype(float) if isinstance(array, np.ndarray) else array
+        if self.has_remainders:
+            remainder = jnp.zeros(expected, jnp.int32) if remainder is None else self.flip(remainder.reshape(expected))
+        return Score.of(self.flip(values.objectives.astype(float).reshape(expected)), violation, remainder)

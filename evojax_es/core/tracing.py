@@ -3,86 +3,104 @@
 A function may read a global that has changed since the last call, and two fresh lambdas may compute the same thing.
 """
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import Jaxpr, Literal
+
+from evojax_es.core import jaxprs
+from evojax_es.core.literals import Floats
 
 # Derivative rules are new closures on every trace, and no part of the value that is computed.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
 
 class Program:
-    """A hashable function of `(data, *inputs)`. Equal programs compute the same."""
+    """A hashable function of `(floats, data, *inputs)`. Equal programs compute the same."""
 
     def __init__(self, jaxpr: Jaxpr, outputs: Any) -> None:
-        self.jaxpr = jaxpr
-        self.outputs = outputs
-        self._identity = (_describe_program(jaxpr), jax.tree.structure(outputs))
+        self.jaxpr, self.outputs, self.floats = jaxpr, outputs, Floats(jaxpr)
+        self._identity = (_describe_program(jaxpr, self.floats), jax.tree.structure(outputs))
         self._hash = hash(self._identity)
 
     def __hash__(self) -> int:
         return self._hash
 
-    def __repr__(self) -> str:
-        return f"Program({self._identity})"
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._identity == other._identity
 
-    def __call__(self, data: Sequence[Any], *inputs: Any) -> Any:
-        flat = jax.tree.leaves((data, inputs))
-        return jax.tree.unflatten(jax.tree.structure(self.outputs), jax.core.eval_jaxpr(self.jaxpr, (), *flat))
+    def __call__(self, floats: dict[str, Any], data: Sequence[Any], *inputs: Any) -> Any:
+        flat = self.floats.evaluate(floats, self.jaxpr, *jax.tree.leaves((data, inputs)))
+        return jax.tree.unflatten(jax.tree.structure(self.outputs), flat)
 
 
 def trace(function: Callable[..., Any], data: Sequence[Any], *inputs: Any) -> tuple[list[Any], Program]:
     """Trace `function(data, *inputs)`. Returns the arrays that it closes over followed by `data`, and the program."""
     # A fresh lambda, because JAX would answer for a function that it has seen from its own cache.
     closed, outputs = jax.make_jaxpr(lambda *arguments: function(*arguments), return_shape=True)(data, *inputs)
+    for constant in jaxprs.constants(closed):
+        _forget_conversion(constant)
     jaxpr = closed.jaxpr
     opened = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-    return [*closed.consts, *data], Program(opened, outputs)
+    return [*closed.consts, *unconverted(data)], Program(opened, outputs)
 
 
-def _describe_program(jaxpr: Jaxpr) -> Hashable:
-    numbers: dict[Any, int] = {}
+def _forget_conversion(constant: Any) -> None:
+    """JAX remembers its copy of a NumPy array while any program holds that copy, and serves it in either precision.
 
-    def describe(atoms: Sequence[Any]) -> Hashable:
-        return tuple(
-            (
-                atom.aval,
-                _describe_array(atom.val) if isinstance(atom, Literal) else numbers.setdefault(atom, len(numbers)),
-            )
-            for atom in atoms
-        )
+    A trace in 64 bits would get the wrapped integers of one in 32, and the user's next call would get our float64.
+    The cache has no interface, but it drops an entry when told that the copy is gone.
+    """
+    for reference in weakref.getweakrefs(constant) if isinstance(constant, np.ndarray) else ():
+        if type(callback := reference.__callback__).__module__ == "nanobind":
+            callback(reference)
 
-    inputs = describe([*jaxpr.constvars, *jaxpr.invars])
+
+def unconverted(tree: Any) -> Any:
+    """New views of the NumPy arrays, of which JAX remembers no copy in another precision."""
+    return jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, tree)
+
+
+def _describe_program(program: Any, floats: Floats | None) -> Hashable:
+    """All that decides what a program computes, but for the values of `floats`."""
+    (jaxpr, arrays), numbers = jaxprs.parts(program), dict[Any, int]()
+
+    def describe(owner: Any, position: int, atom: Any) -> Hashable:
+        if not isinstance(atom, Literal):
+            return atom.aval, numbers.setdefault(atom, len(numbers))
+        return atom.aval, (floats and floats.slots.get((id(owner), position))) or _describe_array(atom.val)
+
+    def describe_all(owner: Any, atoms: Sequence[Any]) -> Hashable:
+        return tuple(describe(owner, *pair) for pair in enumerate(atoms))
+
+    inputs = describe_all(None, [*jaxpr.constvars, *jaxpr.invars])
     equations = tuple(
         (
             equation.primitive,
-            describe(equation.invars),
-            describe(equation.outvars),
-            tuple((name, _describe(value)) for name, value in equation.params.items() if name not in _DERIVATIVE_RULES),
+            describe_all(equation, equation.invars),
+            describe_all(None, equation.outvars),
+            tuple(
+                (name, _describe(value, floats if floats and id(equation) in floats.opened else None))
+                for name, value in equation.params.items()
+                if name not in _DERIVATIVE_RULES
+            ),
         )
         for equation in jaxpr.eqns
     )
-    return inputs, equations, describe(jaxpr.outvars)
+    return inputs, equations, describe_all(jaxpr, jaxpr.outvars), tuple(map(_describe_array, arrays))
 
 
-def _describe(parameter: Any) -> Hashable:
-    if isinstance(parameter, ClosedJaxpr):
-        return _describe_program(parameter.jaxpr), tuple(map(_describe_array, parameter.consts))
-    if isinstance(parameter, Jaxpr):
-        return _describe_program(parameter)
+def _describe(parameter: Any, floats: Floats | None) -> Hashable:
+    if jaxprs.is_program(parameter):
+        return _describe_program(parameter, floats)
     if isinstance(parameter, tuple | list):
-        return tuple(map(_describe, parameter))
+        return tuple(_describe(one, floats) for one in parameter)
     return parameter
 
 
 def _describe_array(value: Any) -> Hashable:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
+    array = jaxprs.as_numpy(value)
     return array.dtype, array.shape, array.tobytes()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +14,10 @@ from evojax_es.running import engine
 from evojax_es.running.budget import ENDLESS
 from evojax_es.running.engine import Job, Runs
 from evojax_es.running.preparation import Setup
-from evojax_es.running.result import Result, map_arrays
+from evojax_es.running.result import Result, map_arrays, on_host
 from evojax_es.running.status import Status
-from evojax_es.running.storage import archive
+from evojax_es.running.storage import templates
+from evojax_es.running.storage.probes import Probes
 from evojax_es_kernels.platform import compiled
 
 SECONDS_BETWEEN_RETURNS = 0.2
@@ -46,10 +47,7 @@ class Block:
         self.result: Result | None = None
         self.seconds_spent = 0.0
         self.sharers = 1  # the blocks that use the device's memory at one time
-
-    def context(self) -> AbstractContextManager[Any]:
-        """What the block's programs are traced and run in."""
-        raise NotImplementedError
+        self.probes: Probes | None = None  # told of what a host objective evaluates
 
     def start(self) -> Runs:
         """The runs with their initial populations evaluated."""
@@ -73,7 +71,11 @@ class Block:
             self.runs, spent = self.advance(self.runs, seconds - self.seconds_spent)
             self.seconds_spent += spent
             tick()
-        self.result = self.finish(self.runs)
+        self.result = self._handed_out(self.finish(self.runs))
+
+    def _handed_out(self, result: Result) -> Result:
+        """Outside of the run's precision, JAX would round its own arrays."""
+        return jax.device_get(result) if self.setup.returns_numpy else result
 
     def leave_the_device(self, keep_runs: bool) -> None:
         """Once it has ended, so that a sweep's blocks do not pile up there."""
@@ -85,17 +87,17 @@ class Block:
 
     def conclude(self, runs: Runs) -> Result:
         """The result as it stands, with no further evaluation."""
-        with self.context():
+        with self.setup.context():
             return _conclude(self.algorithm, self.job, self.seed_words, runs)
 
     def so_far(self, runs: Any) -> Result:
         """`conclude`, for runs that may not have ended."""
-        result = self.conclude(runs)
+        result = self._handed_out(self.conclude(runs))
         is_running = np.asarray(runs[0].status) == Status.RUNNING
         return result.replace(status_code=np.where(is_running, np.int32(Status.INTERRUPTED), result.status_code))
 
     def _unpadded(self, tree: Any) -> Any:
-        return map_arrays(lambda array: np.asarray(array)[slice(len(self.places)) if self.padded > 1 else None], tree)
+        return map_arrays(lambda array: on_host(array)[slice(len(self.places)) if self.padded > 1 else None], tree)
 
     def record(self) -> dict[str, Any]:
         """All that `restore` needs, as plain data."""
@@ -116,12 +118,14 @@ class Block:
     def restore(self, record: dict[str, Any]) -> None:
         """Take up a stored block, under the present budget."""
         resume = record["resume"]
-        with self.context():
-            runs = _blank.outermost().eval_shape(self.algorithm.searcher, self.job, self.seed_words, resume["levels"])
-            shapes = _conclude.outermost().eval_shape(self.algorithm, self.job, self.seed_words, runs)
+        with self.setup.context():
+            blank = partial(_blank, levels=resume["levels"])
+            runs = jax.eval_shape(blank, self.algorithm.searcher, self.job, self.seed_words)
+            shapes = jax.eval_shape(_conclude, self.algorithm, self.job, self.seed_words, runs)
         stored = map_arrays(lambda array: array[self._rows, ...], (record["result"], resume["books"]))
         result = Result.from_plain(stored[0], like=shapes)
-        progress, log = archive.fill((runs[0].replace(state=runs[0].state.replace(search=None)), runs[1]), stored[1])
+        books = runs[0].replace(state=runs[0].state.replace(search=None)), runs[1]
+        progress, log = templates.fill(books, stored[1])
         progress = progress.replace(state=progress.state.replace(search=result.state.search))
         self.runs, self.seconds_spent = (progress, log), resume["seconds"]
         if resume["ended_under"] == self._budget:
@@ -130,7 +134,7 @@ class Block:
         for name in ("evaluations", "generations"):
             if (made := np.max(getattr(progress.state, name))) > wide.read(getattr(self.job.limits, name)):
                 raise ValueError(f"the checkpoint has made {made:,} {name}, beyond this budget: es.load opens it")
-        with self.context():
+        with self.setup.context():
             self.runs = _reconsider(self.algorithm.searcher, self.job, progress), log
 
 

@@ -2,9 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -15,19 +14,9 @@ from evojax_es.running import devices, engine, hosts, lockstep
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, with_room
 from evojax_es.running.budget import ENDLESS
 from evojax_es.running.engine import Runs
+from evojax_es.running.programs import Programs, programs_for
 from evojax_es.running.result import Result
 from evojax_es_kernels import platform
-
-
-class _Program:
-    """What is known of a stage's compiled loop."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
-        self.bytes_needed = 0
-
-
-_programs: dict[Hashable, dict[range, _Program]] = {}
 
 
 class CompiledBlock(Block):
@@ -36,8 +25,13 @@ class CompiledBlock(Block):
     _stage = -1
     _pace = 0.0  # generations a second
 
-    def context(self) -> AbstractContextManager[Any]:
-        return jax.default_device(platform.current_device())
+    def work(self, seconds: float, stop: threading.Event, tick: Callable[[], None]) -> None:
+        try:
+            with self.setup.context():
+                super().work(seconds, stop, tick)
+        finally:
+            # Or a sweep would hold all of its programs to its end.
+            vars(self).pop("_programs", None)
 
     @cached_property
     def _placement(self) -> Any:
@@ -53,17 +47,16 @@ class CompiledBlock(Block):
         return jax.device_put(tree, self._placement) if self.setup.devices else tree
 
     @cached_property
-    def _programs(self) -> dict[range, _Program]:
-        """By stage, shared with every block that compiles to the same."""
+    def _programs(self) -> Programs:
         leaves, structure = jax.tree.flatten((self.algorithm, self._shared, self.seed_words))
         # A structure's hash leaves out its static fields, so the first two keep the search short.
         telling = hash(self._shared[2].program), self.algorithm.searcher.batch_size
         signature = (*telling, structure, *map(np.shape, leaves), jax.config.jax_enable_x64, self._placement)
-        return _programs.setdefault(signature, {})
+        return programs_for(signature, lockstep.start, lockstep.advance, lockstep.finish)
 
     def _compile_once(self, stage: range, compile_stage: Callable[[], list[Any]]) -> None:
         """Fill JAX's cache, off the clock, and refuse a stage that does not fit."""
-        program = self._programs.setdefault(stage, _Program())
+        program = self._programs.stages[stage]
         with program.lock:
             program.bytes_needed = program.bytes_needed or max(map(_bytes_of, compile_stage()))
         devices.check_fits(program.bytes_needed, platform.current_device(), self.sharers)
@@ -74,19 +67,20 @@ class CompiledBlock(Block):
         def compile_side_by_side() -> list[Any]:
             # Each program compiles while the next is traced.
             with ThreadPoolExecutor(2) as pool:
-                begin = lockstep.start.outermost().lower(*shared, words)
+                begin = self._programs[lockstep.start].lower(*shared, words)
                 programs = [pool.submit(platform.with_current_settings(begin.compile))]
                 runs = _shapes_of(begin.out_info, getattr(words, "sharding", None))
                 programs.append(pool.submit(platform.with_current_settings(self._lowered(runs, stages[0]).compile)))
                 if len(stages) == 1:
-                    lockstep.finish.outermost().lower(self.algorithm, *shared[1:], self.seed_words, runs).compile()
+                    finish = self._programs[lockstep.finish]
+                    finish.lower(self.algorithm, *shared[1:], self.seed_words, runs).compile()
             return [program.result() for program in programs]
 
         self._compile_once(stages[0], compile_side_by_side)
-        return lockstep.start(*shared, words)
+        return self._programs[lockstep.start](*shared, words)
 
     def _lowered(self, runs: Runs, stage: range) -> Any:
-        return lockstep.advance.outermost().lower(*self._shared, runs, np.int32(1), stage)
+        return self._programs[lockstep.advance].lower(*self._shared, runs, np.int32(1), stage)
 
     def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
         stages, due = engine.stages(self.algorithm.searcher), engine.due(runs[0], np).min()
@@ -96,11 +90,11 @@ class CompiledBlock(Block):
             self._compile_once(stage, lambda: [self._lowered(runs, stage).compile()])
             self._stage, self._pace = index, 0
         stage, first_paces = stages[self._stage], self.setup.first_paces
-        program, is_fresh = self._programs[stage], not self.seconds_spent
+        program, is_fresh = self._programs.stages[stage], not self.seconds_spent
         pace = first_paces.get(program, 0) if is_fresh else self._pace
         steps = max(1, min(int(pace * min(SECONDS_BETWEEN_RETURNS, seconds)), ENDLESS))
         before = time.perf_counter()
-        runs = lockstep.advance(*self._shared, runs, np.int32(steps), stage)
+        runs = self._programs[lockstep.advance](*self._shared, runs, np.int32(steps), stage)
         made_all_steps = engine.due(runs[0], np).min() < stage.stop
         spent = max(time.perf_counter() - before, 1e-6)
         if self.job.mesh is not None and self.job.mesh.is_multi_process:
@@ -113,7 +107,7 @@ class CompiledBlock(Block):
         return runs, spent
 
     def finish(self, runs: Runs) -> Result:
-        return lockstep.finish(self.algorithm, *self._shared[1:], self.seed_words, runs)
+        return self._programs[lockstep.finish](self.algorithm, *self._shared[1:], self.seed_words, runs)
 
 
 def _shapes_of(outputs: Any, sharding: Any) -> Any:

@@ -13,10 +13,10 @@ from evojax_es.algorithms.growing.ladder import Climb, Ladder
 from evojax_es.algorithms.polish import Polish
 from evojax_es.core import steps, wide
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.comparison import Population, Score
+from evojax_es.core.comparison import Population, Score, where
 from evojax_es.core.layout import Variables
 from evojax_es.core.node import Node, static
-from evojax_es.core.state import State
+from evojax_es.core.state import State, mean_of
 from evojax_es.core.task import Task
 from evojax_es.running import history
 from evojax_es.running.budget import ENDLESS, Limits
@@ -24,6 +24,9 @@ from evojax_es.running.monitor import Monitor
 from evojax_es.running.result import Result
 from evojax_es.running.status import Status
 from evojax_es_kernels import random
+
+# A new best that is this close in value and in place owes its gain to rounding, or soon will.
+_SAME_VALUE, _SAME_PLACE = 2**-38, 2**-17
 
 
 class Job(Node):
@@ -34,6 +37,7 @@ class Job(Node):
     x0: Sequence[Any] | None
     on_cpu: bool = static(True)
     mesh: Any = static(None)  # the devices that share a run's evaluations
+    keeps_clear: bool = static(False)  # of the edge of constraints, which the user will compute with other rounding
 
 
 class Progress(Node):
@@ -96,8 +100,20 @@ def ask(algorithm: Algorithm, job: Job, progress: Progress) -> tuple[Variables, 
 def tell(algorithm: Algorithm, job: Job, progress: Progress, asked: State, score: Score) -> Progress:
     """The run one generation on."""
     state = steps.tell_offspring(algorithm, asked, score)
+    if job.keeps_clear:
+        state = state.replace(answer=where(_is_no_gain(job, asked.answer, state.answer), asked.answer, state.answer))
     generation = next_generation(progress.generation)
     return _observe(algorithm, job, state, progress.monitor, score.only(state.live), generation, state.live.any())
+
+
+def _is_no_gain(job: Job, old: Population, new: Population) -> Array:
+    """Left to itself, a search creeps up to an active constraint until it holds by the compiler's rounding alone."""
+    before, after = old.score.objectives[0], new.score.objectives[0]
+    reach = _SAME_PLACE * jnp.minimum(job.task.layout.real_scale, jnp.maximum(abs(old.variables.real), 1))
+    is_near = jax.tree.map(jnp.equal, old.variables, new.variables)
+    is_near = is_near.replace(real=abs(new.variables.real - old.variables.real) <= reach)
+    is_same = (before - after <= _SAME_VALUE * abs(before)) & jnp.concatenate(jax.tree.leaves(is_near)).all()
+    return old.score.feasible & is_same & ~(after <= job.limits.goal(job.task))
 
 
 def stages(algorithm: Algorithm) -> Sequence[range]:
@@ -203,12 +219,15 @@ def conclude(algorithm: Algorithm, job: Job, seed_words: Array, progress: Progre
     values, _ = history.read(log.values, progress.generation)
     best, mean, scalars = jnp.split(values, [task.objectives, 2 * task.objectives], axis=1)
     shown = {"best": task.shown(best), "mean": task.shown(mean)}
-    shown |= zip(["violation", *sorted(progress.monitor.readings)], scalars.T, strict=True)
+    readings = map(history.History.name_for, sorted(progress.monitor.readings))
+    shown |= zip(["violation", *readings], scalars.T, strict=True)
     several = task.objectives > 1
+    if task.stochastic and not several:
+        shown |= {"best": shown["mean"], "running_mean": shown["best"]}
     return Result(
         form=task.layout.form,
         arrays=task.layout.decode(state.answer.variables),
-        mean_arrays=task.layout.decode(state.search.centre(task)) if hasattr(state.search, "centre") else None,
+        mean_arrays=mean_of(task, state.search),
         counts=state.counts,
         maximize=task.maximize,
         f=task.shown(score.objectives),

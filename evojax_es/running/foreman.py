@@ -1,9 +1,11 @@
 """Seeing a plan through: workers on every core, device or host, with the progress bar and the checkpoint."""
 
+import contextlib
 import queue
+import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -14,24 +16,43 @@ from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block
 from evojax_es.running.plan import Plan
 from evojax_es.running.progress import Bar
 from evojax_es.running.storage import checkpoint as checkpoints
+from evojax_es.running.storage.ownership import Ownership
 from evojax_es_kernels import platform
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
+    """Ctrl-C or SIGTERM during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
 
     def __init__(self, result: Any) -> None:
         super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")
         self.result = result
 
 
-class Foreman:
-    """`workers` has a device for each thread, on every host. Blocks are dealt to the hosts if `shares_out`."""
+@contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """A scheduler of jobs warns by SIGTERM before it kills. A handler of the user's own is left alone."""
+    is_ours = (
+        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    )
+    if is_ours:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def __init__(self, plan: Plan, workers: list[Any], bar: Bar, header: dict[str, Any], shares_out: bool) -> None:
-        self._plan, self._bar, self._header, self._file = plan, bar, header, plan.setup.checkpoint
-        self._with_others = shares_out and jax.process_count() > 1
-        self._blocks = plan.blocks(len(workers), self._file.blocks_of(header["identity"]) if self._file else [])
+
+class Foreman:
+    """`workers` has a device for each thread, on every host. A sweep's blocks are dealt to the hosts."""
+
+    def __init__(self, plan: Plan, workers: list[Any], bar: Bar, about_sweep: dict[str, Any] | None) -> None:
+        self._plan, self._bar, self._about_sweep, self._file = plan, bar, about_sweep, plan.setup.checkpoint
+        self._with_others = bool(about_sweep) and jax.process_count() > 1
+        self._ownership = self._file and Ownership(plan.setup, plan.seeds, "sweep" if about_sweep else "run")
+        self._blocks = plan.blocks(
+            len(workers), self._file.content["blocks"] if self._file and self._file.content else []
+        )
         # Blocks take turns, and each gets an equal share of the time.
         self._seconds = plan.setup.seconds / -(-len(self._blocks) // len(workers))
         self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their places
@@ -46,17 +67,23 @@ class Foreman:
         self._records: dict[Block, dict[str, Any]] = {}  # of the ended blocks
 
     def see_through(self, wrap: Callable[[list[Block]], Any]) -> Any:
-        """Work off all blocks, and wrap them up. Whatever ends the work, the checkpoint has what was done."""
+        """Work off all blocks, and wrap them up. Whatever ends the work, its exception and the checkpoint have that."""
         waiting = [block for block in self._blocks if block.result is None]
         try:
-            if len(self._workers) > 1 or self._with_others:
-                self._side_by_side(waiting)
-            else:
-                for block in waiting:
-                    self._work(block, self._workers[0], self._tick)
+            with _sigterm_as_ctrl_c():
+                if len(self._workers) > 1 or self._with_others:
+                    self._side_by_side(waiting)
+                else:
+                    for block in waiting:
+                        self._work(block, self._workers[0], self._tick)
         except KeyboardInterrupt:
             if started := self._all_started():
                 raise Interrupted(wrap(started)) from None
+            raise
+        except Exception as error:
+            # Nothing may hide the user's own exception, which may refuse the attribute, or have spoiled the runs.
+            with contextlib.suppress(Exception):
+                error.result = wrap(started) if (started := self._all_started()) else None  # type: ignore[attr-defined]
             raise
         finally:
             if self._file and (waiting or self._with_others) and any(block.runs for block in self._blocks):
@@ -74,6 +101,7 @@ class Foreman:
 
     def _work(self, block: Block, device: Any, tick: Callable[[], None], alone: bool = False) -> None:
         block.sharers = 1 if alone else self._workers.count(device)
+        block.probes = self._ownership.probes if self._ownership else None
         try:
             with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
                 block.work(self._seconds, self._stop, tick)
@@ -89,7 +117,7 @@ class Foreman:
             self._blocks.remove(block)
             for piece in pieces:
                 self._work(piece, device, tick)
-        if block.result and self._header["sweep"]:
+        if block.result and self._about_sweep:
             block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
         tick()
 
@@ -155,4 +183,6 @@ class Foreman:
 
     def _content(self, record: Callable[[Block], dict[str, Any]] | None = None) -> dict[str, Any]:
         mine = [(record or self._record)(block) for block in list(self._blocks) if block.runs]
-        return self._header | {"blocks": mine + list(self._theirs.values())}
+        assert self._ownership is not None
+        header = self._ownership.header(mine[0]["result"]["x"])
+        return header | {"sweep": self._about_sweep, "blocks": mine + list(self._theirs.values())}

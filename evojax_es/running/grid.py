@@ -13,6 +13,8 @@ from evojax_es.core.node import describe
 
 Grid = Mapping[str, Iterable[Any]]
 
+MOST_RUNS = 10**7
+
 
 class Configuration(NamedTuple):
     """An algorithm, and the settings that tell it from the others of its sweep."""

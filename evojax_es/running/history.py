@@ -59,6 +59,12 @@ class History(Node):
     values: dict[str, Array]
     length: Array
 
+    @classmethod
+    def name_for(cls, reading: str) -> str:
+        """What the history calls an algorithm's reading, so that it hides nothing."""
+        is_taken = hasattr(cls, reading) or reading in ("counts", "values", "length", "running_mean")
+        return f"algorithm.{reading}" if is_taken else reading
+
     @property
     def evaluations(self) -> Any:
         """The evaluations made so far."""
@@ -71,7 +77,7 @@ class History(Node):
 
     @property
     def best(self) -> Any:
-        """The best value so far: of each objective if there are several, and a running mean if stochastic."""
+        """The best value so far, of each objective. Under noise that would be luck, so with one it is `mean`."""
         return self._trimmed(self.values["best"])
 
     @property

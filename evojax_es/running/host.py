@@ -1,6 +1,5 @@
-"""The loop for a host objective: the search in float64 on the CPU, and the objective outside of that context."""
+"""The loop for a host objective: the search on the CPU, and the objective outside of that context."""
 
-import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -14,18 +13,14 @@ from jax import Array
 from evojax_es.core.comparison import Evaluation, Population, Score
 from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.state import ASKED
-from evojax_es.core.task import Task, as_evaluation
+from evojax_es.core.task import Task
+from evojax_es.core.values import as_evaluation
 from evojax_es.running import engine
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, with_room
 from evojax_es.running.engine import Runs
-from evojax_es.running.preparation import precision
 from evojax_es.running.result import Result
 from evojax_es_kernels.packing import Packed, pack, unpack
 from evojax_es_kernels.platform import compiled, in_one_piece
-
-
-def _precise(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
-    return precision()(compiled(*static)(function))
 
 
 class Waiting(NamedTuple):
@@ -53,15 +48,15 @@ def _tell_and_ask(fixed: Packed, rest: Packed, values: Evaluation) -> Waiting:
     return _ask_next(fixed, (progress, log.write(progress, progress.generation)))
 
 
-_draw_initial = _precise(engine.draw_initial)
-_begin = _precise(engine.begin)
-_ask = _precise(_ask_next)
-_tell = _precise(in_one_piece(_tell_and_ask))
-_answer_rows = _precise(engine.answer_rows)
-_average_in = _precise(engine.average_in)
-_noise_key = _precise(engine.noise_key)
-_decode = _precise(Layout.decode)
-_score = _precise(Task.score, "rows")
+_draw_initial = compiled()(engine.draw_initial)
+_begin = compiled()(engine.begin)
+_ask = compiled()(_ask_next)
+_tell = compiled()(in_one_piece(_tell_and_ask))
+_answer_rows = compiled()(engine.answer_rows)
+_average_in = compiled()(engine.average_in)
+_noise_key = compiled()(engine.noise_key)
+_decode = compiled()(Layout.decode)
+_score = compiled("rows")(Task.score)
 
 
 class HostBlock(Block):
@@ -71,8 +66,9 @@ class HostBlock(Block):
     _fixed: Packed  # that level's algorithm, and the job
     _waiting: Waiting
 
-    def context(self) -> contextlib.AbstractContextManager[Any]:
-        return precision()
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self.setup.context():
+            return function(*arguments)
 
     def _evaluate(self, arrays: list[Any], live: np.ndarray, key: Array | None) -> Evaluation:
         task = self.job.task
@@ -81,24 +77,27 @@ class HostBlock(Block):
         rows = slice(None) if (all_live := live.all()) else live
         columns = [None if array is None else np.asarray(array)[rows] for array in arrays]
         values = self.setup.problem.evaluate_on_host(task.layout, columns, key, self.setup.executor)
+        if self.probes:
+            self.probes.observe(columns, key, values)
         # Rows that are not live borrow a neighbour's values, which are ignored.
         return values if all_live else jax.tree.map(lambda array: array[np.cumsum(live) - 1], values)
 
     def _score(self, variables: Variables, words: Array, repeat: int = 0) -> Score:
         task, rows = self.job.task, len(variables)
-        key = _noise_key(task, words, repeat) if task.stochastic else None
-        return _score(task, self._evaluate(_decode(task.layout, variables), np.ones(rows, bool), key), rows=rows)
+        key = self._call(_noise_key, task, words, repeat) if task.stochastic else None
+        values = self._evaluate(self._call(_decode, task.layout, variables), np.ones(rows, bool), key)
+        return self._call(_score, task, values, rows)
 
     def start(self) -> Runs:
-        words, variables = _draw_initial(self.algorithm, self.job, self.seed_words)
+        words, variables = self._call(_draw_initial, self.algorithm, self.job, self.seed_words)
         before = time.perf_counter()
         population = Population(variables, self._score(variables, words))
         self.seconds_spent = time.perf_counter() - before
-        return _begin(self.algorithm, self.job, words, population)
+        return self._call(_begin, self.algorithm, self.job, words, population)
 
     def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
         if (level := int(engine.due(runs[0], np))) != self._level:
-            with precision():
+            with self.setup.context():
                 self._fixed = pack((engine.at(self.algorithm, level), self.job))
                 self._waiting = _ask(self._fixed, with_room(self.algorithm, self.job, runs, level + 1))
             self._level = level
@@ -106,23 +105,19 @@ class HostBlock(Block):
         try:
             while (signals := np.asarray(self._waiting.signals))[0] == level:
                 values = self._evaluate(self._waiting.arrays, signals[1:] > 0, self._waiting.noise_key)
-                self._waiting = _tell(self._fixed, self._waiting.rest, values)
+                self._waiting = self._call(_tell, self._fixed, self._waiting.rest, values)
                 if time.perf_counter() - before >= min(seconds, SECONDS_BETWEEN_RETURNS):
                     break
         finally:
             # Also if the objective raises, so that the generations made so far are kept.
             spent = time.perf_counter() - before
-            with precision():
-                self.runs = runs = unpack(self._waiting.rest)[0]
+            self.runs = runs = self._call(unpack, self._waiting.rest)[0]
         return runs, spent
 
     def finish(self, runs: Runs) -> Result:
         progress, log = runs
         for repeat in range(self.job.limits.repeats):
-            again = self._score(_answer_rows(self.job, progress), progress.state.key, repeat + 1)
-            progress = _average_in(progress, again, np.int32(repeat))
+            again = self._score(self._call(_answer_rows, self.job, progress), progress.state.key, repeat + 1)
+            progress = self._call(_average_in, progress, again, np.int32(repeat))
         vars(self).pop("_waiting", None)
-        return jax.device_get(self.conclude((progress, log)))
-
-    def so_far(self, runs: Any) -> Result:
-        return jax.device_get(super().so_far(runs))
+        return self.conclude((progress, log))

@@ -18,7 +18,8 @@ def gather(content: Any) -> list[Any]:
     sizes = multihost_utils.process_allgather(np.uint32(len(mine)))
     # A power of two, since each length compiles a program.
     padded = multihost_utils.process_allgather(np.pad(mine, (0, 2 ** int(sizes.max()).bit_length() - len(mine))))
-    return [archive.read(row[:size].tobytes(), "a host's message") for row, size in zip(padded, sizes, strict=True)]
+    messages = (row[:size].tobytes() for row, size in zip(padded, sizes, strict=True))
+    return [archive.read(message, "a host's message")[1] for message in messages]
 
 
 def from_the_first(function: Callable[[], Any]) -> Any:

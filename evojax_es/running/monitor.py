@@ -17,6 +17,7 @@ from evojax_es.running.status import Status
 _RUNNING_MEAN_GENERATIONS = 20
 _LEAST_STALE_TO_CONVERGE = 100
 _DIVERGED_BEYOND = 1e15
+_MOST_SIZE_OVER_VARIATION = 8  # beyond this, float32 shows less than a millionth of the variation
 
 
 class Monitor(Node):
@@ -100,18 +101,23 @@ class Monitor(Node):
         """The final status. A diagnosis never cuts a run short: a plateau or a failing region may yet end."""
         task, answer = state.task, state.answer
         diverged = jnp.any(answer.score.objectives == -jnp.inf)
-        if answer.variables.real is not None:
-            unbounded = np.broadcast_to(~np.logical_and(*task.layout.finite), answer.variables.real.shape)
-            diverged |= jnp.any(unbounded & (abs(answer.variables.real) > _DIVERGED_BEYOND))
+        if (reals := answer.variables.real) is not None and not task.layout.has_range.all():
+            nearest_to_zero = jnp.clip(0, *task.layout.real_bounds)
+            usual = jnp.maximum(jnp.maximum(task.layout.real_scale, abs(nearest_to_zero)), 1)
+            diverged |= jnp.any(abs(reals) / jnp.broadcast_to(usual, reals.shape) > _DIVERGED_BEYOND)
         compared = (generation > 0) & wide.exceeds(state.counts[0], jnp.array([0, 1], jnp.uint32))
         idle = self.stale >= jnp.maximum(generation // 2, _LEAST_STALE_TO_CONVERGE)
+        converged = idle & (status <= int(Status.SECONDS)) & (not task.stochastic)
+        is_coarse = jnp.all(abs(self.extremes[0]) > _MOST_SIZE_OVER_VARIATION * -self.extremes.sum(axis=0))
+        is_coarse &= reals is not None and reals.dtype == np.float32
         return _first(
             {
                 Status.TARGET: status == int(Status.TARGET),
                 Status.FAILED: jnp.all(self.extremes[0] == jnp.inf),
                 Status.DIVERGED: diverged,
                 Status.FLAT: compared & jnp.all(self.extremes[0] == -self.extremes[1]),
-                Status.CONVERGED: idle & (status <= int(Status.SECONDS)) & (not task.stochastic),
+                Status.ROUNDING: is_coarse & (converged | (status == int(Status.PATIENCE))),
+                Status.CONVERGED: converged,
                 Status.SECONDS: status == int(Status.RUNNING),
             },
             status,

@@ -25,7 +25,7 @@ class Plan:
         groups: dict[Any, list[int]] = collections.defaultdict(list)
         for index, algorithm in enumerate(algorithms):
             leaves, structure = jax.tree.flatten(algorithm)
-            groups[structure, tuple((np.shape(leaf), np.result_type(leaf)) for leaf in leaves)].append(index)
+            groups[structure, tuple((np.shape(leaf), np.asarray(leaf).dtype) for leaf in leaves)].append(index)
         self._groups, self._jobs = list(groups.values()), dict[int, Job]()
         for members in self._groups:
             algorithm = algorithms[members[0]]
@@ -44,7 +44,7 @@ class Plan:
         return kind(self.setup, self._jobs[places[0, 0]], self.algorithms, self.seeds, places, padded)
 
     def blocks(self, workers: int, stored: list[dict[str, Any]]) -> list[Block]:
-        """The stored blocks, then the rest. Each program has one size, and they take turns to compile side by side."""
+        """The stored blocks, then the rest. Each program has one size, and a few take turns to compile side by side."""
         blocks, is_stored = [], np.zeros((len(self.algorithms), len(self.seeds)), bool)
         for record in stored:
             blocks.append(self.block(record["places"], record["resume"]["padded"]))
@@ -62,7 +62,10 @@ class Plan:
                 1 if self.setup.problem.host else platform.block_size(len(places), values, workers, self.setup.device)
             )
             queues.append(self.cut(places[~is_stored[*places.T]], size))
-        return blocks + [block for turn in itertools.zip_longest(*queues) for block in turn if block]
+        for first in range(0, len(queues), workers):
+            turns = itertools.zip_longest(*queues[first : first + workers])
+            blocks += [block for turn in turns for block in turn if block]
+        return blocks
 
     def cut(self, places: np.ndarray, size: int) -> list[Block]:
         """These runs, in blocks of this size."""

@@ -3,80 +3,71 @@
 import contextlib
 import dataclasses
 import math
-import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
-from evojax_es.algorithms.distributions.gradient import PGPE
-from evojax_es.algorithms.genetic.ga import GA
-from evojax_es.algorithms.growing.restarts import Restarts
-from evojax_es.algorithms.populations.nsga2 import NSGA2
-from evojax_es.algorithms.strategies.des import DES
-from evojax_es.algorithms.strategies.mmes import MMES
-from evojax_es.core import wide
+from evojax_es.core import points, precision, tracing
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import check_count, is_traced, refusal
+from evojax_es.core.fields import is_traced, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
-from evojax_es.running import hosts
 from evojax_es.running.budget import Budget
+from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.devices import chosen
 from evojax_es.running.engine import Job
+from evojax_es.running.grid import Configuration, Grid, expand
 from evojax_es.running.storage.checkpoint import Checkpoint
-from evojax_es_kernels import platform, random
-
-_MOST_FOR_A_FULL_COVARIANCE = 100
-
-
-@contextlib.contextmanager
-def precision() -> Iterator[None]:
-    """For a host objective, the context of everything else: float64, on the CPU."""
-    with jax.enable_x64(True), jax.default_device("cpu"):
-        yield
+from evojax_es_kernels import platform
 
 
 class Setup:
-    """A problem as it is now, with the options that all of its runs share."""
+    """A problem as it is now, with its configurations and the options that all of their runs share."""
+
+    configurations: list[Configuration]
 
     def __init__(
         self,
         problem: Problem,
+        algorithms: Sequence[Algorithm | None],
+        grid: Grid | Sequence[Grid] | None = None,
         *,
         x0: Any = None,
         executor: Executor | None = None,
         devices: Any = None,
-        checkpoint: Any = None,
+        checkpoint: Checkpoint | None = None,
         **stopping: Any,
     ) -> None:
-        if not isinstance(problem, Problem):
-            raise TypeError(f"problem must be a Problem(objective, space), got {problem!r}")
-        if problem.objective is None:
-            raise ValueError("this problem has no objective to run: give it one, or use ask and tell")
-        if executor is not None and not problem.host:
-            raise ValueError("executor is for Problem(..., host=True): JAX evaluates other objectives as a batch")
-        if executor is not None and not hasattr(executor, "map"):
-            raise refusal("executor", executor, "a concurrent.futures executor")
-        if devices is not None and problem.host:
-            raise ValueError("a host objective runs on the CPU, so it takes no devices: use executor")
-        known = [field.name for field in dataclasses.fields(Budget)]
-        if unknown := stopping.keys() - known:
-            options = ", ".join([*known, "x0, devices, checkpoint, progress and executor"])
-            raise TypeError(f"unknown option {min(unknown)!r}: the options are {options}")
-        self.problem, self.executor, self.budget = problem, executor, Budget(**stopping)
+        _check(problem, algorithms, executor, devices, stopping)
+        self.problem, self.executor, self.checkpoint, self.budget = problem, executor, checkpoint, Budget(**stopping)
         self.devices, self.seconds = chosen(devices), self.budget.seconds or math.inf
-        with precision() if problem.host else contextlib.nullcontext():
-            self.task, objective = problem.prepare()
-            self.x0 = self.task.layout.check_start(x0)
-        # Once, and not at each return to the host.
-        self.objective = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), objective)
-        self.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
+        stored = checkpoint and checkpoint.content
+        # A checkpoint goes on with the default that it began with, whatever the budget is now.
+        self.default_budget = stored["default_budget"] if stored else self.budget.evaluations
+
+        def configure(task: Task) -> bool:
+            named = [default_algorithm(task, self.default_budget) if one is None else one for one in algorithms]
+            self.configurations = expand(named, grid)
+            is_asked = any(algorithm.asks_for_64_bits for algorithm, _ in self.configurations)
+            return stored["identity"]["precision"] == 64 if stored else is_asked
+
+        self.bits, self.task, objective = precision.prepare(problem, configure, self.device)
+        if not hasattr(self, "configurations"):
+            configure(self.task)
+        with self.context():
+            self.x0 = tracing.unconverted(points.check_start(problem.space, self.task.layout, x0))
+            # Once, and not at each return to the host.
+            self.objective = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), objective)
+        self.returns_numpy = problem.host or self.bits != precision.current()
         self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        """What the search is traced and run in. A host objective itself is called outside of it."""
+        with precision.scope(self.bits), jax.default_device("cpu") if self.problem.host else contextlib.nullcontext():
+            yield
 
     @property
     def device(self) -> Any:
@@ -94,14 +85,6 @@ class Setup:
         one_per_host = {device.process_index: device for device in jax.devices("cpu")}.values()
         return list(one_per_host) * (platform.cores() if self.executor else 1)
 
-    def choose(self, algorithm: Algorithm | None) -> Algorithm:
-        """The user's algorithm, or the default for the problem."""
-        if algorithm is None:
-            return default_algorithm(self.task)
-        if not isinstance(algorithm, Algorithm):
-            raise TypeError(f"algorithm must be an instance such as MMES(), got {algorithm!r}")
-        return algorithm
-
     @property
     def _given_points(self) -> int:
         return len(jax.tree.leaves(self.x0)[0]) if self.x0 else 0
@@ -113,7 +96,8 @@ class Setup:
             if self.objective is None:
                 raise ValueError("Polish needs gradients, which a host objective does not have")
             if self.objective.derivative is None:
-                self.objective = self.objective.differentiated(self.task)
+                with self.context():
+                    self.objective = self.objective.differentiated(self.task)
         return resolved.for_budget(self.planned(resolved))
 
     def planned(self, algorithm: Algorithm) -> int | None:
@@ -122,47 +106,29 @@ class Setup:
 
     def job(self, algorithm: Algorithm) -> Job:
         """The job of a resolved algorithm."""
-        limits = self.budget.limits(algorithm, self.task, self._given_points)
-        return Job(self.task, limits, self.x0, platform.wants_cpu_shapes(self.device))
+        with self.context():
+            task = algorithm.task_from(self.task, self.x0)
+        limits = self.budget.limits(algorithm, task, self._given_points)
+        has_one_answer = task.objectives == 1 and not task.stochastic
+        keeps_clear = has_one_answer and task.constrained and "real" in task.layout.kinds and not self.problem.host
+        return Job(task, limits, self.x0, platform.wants_cpu_shapes(self.device), keeps_clear=keeps_clear)
 
 
-def default_algorithm(task: Task) -> Algorithm:
-    """What the measurements on the page about choosing favour."""
-    layout = task.layout
-    if task.objectives > 1:
-        return MMES() if NSGA2().misfit(task) else NSGA2()
-    if layout.kinds == ("bits",):
-        return GA(elites=0) if task.stochastic else GA()
-    if CMAES().misfit(task):
-        return MMES()
-    if layout.count() <= _MOST_FOR_A_FULL_COVARIANCE:
-        return Restarts(CMAES())
-    if layout.kinds == ("real",) and not np.logical_and(*layout.finite).any():
-        return PGPE() if task.stochastic else DES()
-    return Restarts(SepCMAES())
-
-
-def seed_words(seed: Any) -> Any:
-    """The two words of an integer seed, of a key, or for `None` of a fresh seed."""
-    if seed is None:
-        return wide.of(hosts.from_the_first(lambda: secrets.randbits(31)))
-    dtype, shape = getattr(seed, "dtype", int), getattr(seed, "shape", ())
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and shape == (2,)):
-        return random.words_of(seed)
-    if is_traced(seed) and not shape and jnp.issubdtype(dtype, jnp.integer):
-        high = seed >> 32 if seed.dtype.itemsize == 8 else jnp.zeros_like(seed)
-        return jnp.stack([high, seed]).astype(jnp.uint32)
-    if check_count("seed", seed, at_least=0) > wide.LARGEST:
-        raise refusal("seed", seed, "below 2^64")
-    return wide.of(int(seed))
-
-
-def words_of_seeds(seeds: Any) -> np.ndarray:
-    """`[seeds, 2]`, for a count of seeds or a list of them."""
-    is_list = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) > 0
-    listed = list(seeds if is_list else range(check_count("seeds", seeds)))
-    if not listed:
-        raise refusal("seeds", seeds, "a count, or a list of at least one seed")
-    if all(type(seed) is int and 0 <= seed <= wide.LARGEST for seed in listed):
-        return wide.of_array(np.array(listed, np.uint64))
-    return np.array([seed_words(seed) for seed in listed])
+def _check(problem: Any, algorithms: Sequence[Any], executor: Any, devices: Any, stopping: dict[str, Any]) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem(objective, space), got {problem!r}")
+    if problem.objective is None:
+        raise ValueError("this problem has no objective to run: give it one, or use ask and tell")
+    for algorithm in algorithms:
+        if not isinstance(algorithm, Algorithm | None):
+            raise TypeError(f"algorithm must be an instance such as MMES(), got {algorithm!r}")
+    if executor is not None and not problem.host:
+        raise ValueError("executor is for Problem(..., host=True): JAX evaluates other objectives as a batch")
+    if executor is not None and not hasattr(executor, "map"):
+        raise refusal("executor", executor, "a concurrent.futures executor")
+    if devices is not None and problem.host:
+        raise ValueError("a host objective runs on the CPU, so it takes no devices: use executor")
+    known = [field.name for field in dataclasses.fields(Budget)]
+    if unknown := stopping.keys() - known:
+        options = ", ".join([*known, "x0, devices, checkpoint, progress and executor"])
+        raise TypeError(f"unknown option {min(unknown)!r}: the options are {options}")

@@ -7,16 +7,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from evojax_es.core import wide
+from evojax_es.core import jaxprs, wide
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import is_traced
-from evojax_es.core.layout import Form, Layout
+from evojax_es.core.form import Form
+from evojax_es.core.layout import Layout
 from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
+from evojax_es.core.spaces import FixedObject, Space
 from evojax_es.core.state import NO_MEAN, Counted, State
 from evojax_es.running.history import History
 from evojax_es.running.status import Status
-from evojax_es.running.storage import archive
+from evojax_es.running.storage import archive, templates
 
 _COUNTS = "evaluations", "generations", "failures"
 
@@ -68,7 +70,12 @@ class Result(Node, Counted):
     def message(self) -> str:
         """The status as a sentence."""
         self._need_plain("message")
-        return self.status.message + ("" if np.any(np.asarray(self.feasible)) else " No feasible point was found.")
+        sentences = [self.status.message]
+        if self.failures and self.status != Status.FAILED:
+            sentences.append(f"{self.failures:,} of {self.evaluations:,} evaluations failed (NaN, or infinitely bad).")
+        if not np.any(np.asarray(self.feasible)):
+            sentences.append("No feasible point was found.")
+        return " ".join(sentences)
 
     def front(self) -> tuple[Any, np.ndarray]:
         """The `x` and `f` of the feasible non-dominated individuals, sorted by `f`, each `f` once."""
@@ -84,7 +91,7 @@ class Result(Node, Counted):
         """Write the whole result to a file, which `load` opens."""
         if is_traced(self.status_code):
             raise ValueError("save needs the host, so it does not work under jit or vmap")
-        block = {"places": np.zeros((1, 2), int), "result": map_arrays(lambda a: np.asarray(a)[None], self).plain()}
+        block = {"places": np.zeros((1, 2), int), "result": map_arrays(lambda a: on_host(a)[None], self).plain()}
         archive.write(path, {"sweep": None, "blocks": [block]})
 
     def plain(self) -> dict[str, Any]:
@@ -108,10 +115,10 @@ class Result(Node, Counted):
         if isinstance(like, Result):
             algorithm = jax.tree.map_with_path(lambda path, _: _at(plain["algorithm"], path), like.algorithm)
         if isinstance(like, Result | State):
-            state = archive.fill(like.state if isinstance(like, Result) else like, state)
+            state = templates.fill_state(like.state if isinstance(like, Result) else like, state)
         if like is not None:
             template = like.x if isinstance(like, Result) else _candidate_of(like)
-            x, mean = (None if point is None else archive.fill(template, point) for point in (x, mean))
+            x, mean = (None if point is None else templates.fill(template, point) for point in (x, mean))
         leaves, structure = jax.tree.flatten(x)
         history = dict(plain["history"])
         entries = wide.of_array(np.stack([history.pop(name) for name in _COUNTS[:2]], axis=-1))
@@ -125,7 +132,7 @@ class Result(Node, Counted):
             algorithm=algorithm,
             state=state,
             history=History(entries, history, plain["history_length"]),
-            form=Form(structure, tuple(None if isinstance(leaf, np.ndarray) else leaf for leaf in leaves)),
+            form=Form(structure, tuple(None if hasattr(leaf, "dtype") else leaf for leaf in leaves)),
         )
 
     @property
@@ -143,7 +150,13 @@ class Result(Node, Counted):
             answer = f"f={float(self.f):.7g}, feasible={bool(self.feasible)}"
         else:
             answer = f"on_front={np.count_nonzero(self.on_front)} of {len(self.f)}"
-        return f"Result({answer}, evaluations={self.evaluations}, status={self.status!s})"
+        failures = f", failures={self.failures}" if self.failures else ""
+        return f"Result({answer}, evaluations={self.evaluations}{failures}, status={self.status!s})"
+
+
+def on_host(array: Any) -> Any:
+    """A NumPy array, unless it holds PRNG keys."""
+    return array if jaxprs.is_key(array) else np.asarray(array)
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -152,7 +165,7 @@ def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def _arrays(leaves: list[Any]) -> list[Any]:
-    return [leaf if isinstance(leaf, np.ndarray) else None for leaf in leaves]
+    return [leaf if hasattr(leaf, "dtype") else None for leaf in leaves]
 
 
 def _fields_of(algorithm: Any) -> Any:
@@ -171,5 +184,9 @@ def _at(fields: Any, path: tuple[Any, ...]) -> Any:
 def _candidate_of(like: Any) -> Any:
     if not isinstance(like, State | Problem):
         return like
-    form = (like.task.layout if isinstance(like, State) else Layout.of(like.space)).form
-    return form.assemble([0 if leaf is None else None for leaf in form.objects])
+    layout = like.task.layout if isinstance(like, State) else Layout.of(like.space)
+    return layout.assemble([None if isinstance(s, FixedObject) else _blank(s) for s in layout.spaces])
+
+
+def _blank(space: Space) -> np.ndarray:
+    return np.broadcast_to(0, () if space.kind == "fixed" else space.value_shape)

@@ -13,10 +13,11 @@ from evojax_es.running import lockstep
 from evojax_es.running.devices import mesh_of
 from evojax_es.running.foreman import Foreman
 from evojax_es.running.plan import Plan
-from evojax_es.running.preparation import Setup, seed_words
+from evojax_es.running.preparation import Setup
 from evojax_es.running.progress import Bar
 from evojax_es.running.result import Result
-from evojax_es.running.storage import identity
+from evojax_es.running.seeds import seed_words
+from evojax_es.running.storage import checkpoint as checkpoints
 from evojax_es.running.storage.archive import FilePath
 from evojax_es_kernels.platform import is_tracing
 
@@ -68,20 +69,17 @@ def run(
         if names := [name for name, value in needs_the_host.items() if value is not None]:
             raise ValueError(f"{names[0]} needs the host, so it does not work under jit or vmap")
     stopping = {"generations": generations, "evaluations": evaluations, "target": target, "patience": patience}
-    setup = Setup(
-        problem, x0=x0, executor=executor, devices=devices, checkpoint=checkpoint, seconds=seconds, **stopping
-    )
-    chosen = setup.choose(algorithm)
-    resolved = setup.resolve(chosen)
-    if is_tracing():
-        assert setup.objective is not None
-        resolved = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), resolved)
-        return lockstep.to_the_end(resolved, setup.job(resolved), setup.objective, seed_words(seed))
+    with checkpoints.opened(checkpoint) as file:
+        options = {"x0": x0, "executor": executor, "devices": devices, "seconds": seconds, **stopping}
+        setup = Setup(problem, [algorithm], checkpoint=file, **options)
+        resolved = setup.resolve(setup.configurations[0].algorithm)
+        if is_tracing():
+            resolved = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), resolved)
+            return lockstep.to_the_end(resolved, setup.job(resolved), setup.objective, seed_words(seed))
 
-    if seed is None and setup.checkpoint and setup.checkpoint.content:
-        seed = setup.checkpoint.content["blocks"][0]["result"]["seed"][0]
-    seeds = np.asarray(seed_words(seed))[None]
-    plan = Plan(setup, [resolved], seeds, mesh_of(setup.devices) if setup.devices and setup.devices[1:] else None)
-    header = {"sweep": None, "identity": setup.checkpoint and identity.of(setup, [chosen], seeds, "run")}
-    foreman = Foreman(plan, [setup.device], Bar(progress), header, shares_out=False)
-    return foreman.see_through(lambda blocks: blocks[0].result or blocks[0].so_far(blocks[0].runs))
+        if seed is None and file and file.content:
+            seed = file.content["blocks"][0]["result"]["seed"][0]
+        seeds = np.asarray(seed_words(seed))[None]
+        plan = Plan(setup, [resolved], seeds, mesh_of(setup.devices) if setup.devices and setup.devices[1:] else None)
+        foreman = Foreman(plan, [setup.device], Bar(progress), about_sweep=None)
+        return foreman.see_through(lambda blocks: blocks[0].result or blocks[0].so_far(blocks[0].runs))

@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     DIVERGED = 9
     CONVERGED = 10
     INTERRUPTED = 11
+    ROUNDING = 12
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -40,8 +41,11 @@ _MESSAGES = {
     Status.PATIENCE: "Nothing improved for as many generations as patience allows.",
     Status.EXHAUSTED: "The algorithm proposed no candidate. Under mate selection, that means that no couple formed.",
     Status.FAILED: "Every evaluation failed (NaN, or infinitely bad): check the objective and the bounds.",
-    Status.FLAT: "The objective was flat, the same value at every point tried: check that it depends on x.",
+    Status.FLAT: "The objective was flat, the same value at every point tried: check that it depends on x, "
+    "and in 32 bits that no large constant rounds that away.",
     Status.DIVERGED: "The search diverged, to a variable beyond 1e15 or an infinitely good value: add bounds.",
     Status.CONVERGED: "The search converged: nothing improved in its second half. To do better, try other seeds.",
     Status.INTERRUPTED: "The run was interrupted. With a checkpoint, the same call goes on from here.",
+    Status.ROUNDING: "The search ended on rounding: the objective varies too little for its size to show in 32 bits. "
+    "Take its constant part out, or pass precision=64 to Problem.",
 }

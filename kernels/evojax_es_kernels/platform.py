@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ _WANTED_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
 
+_MOST_PROGRAMS = 64  # of each function
 _MOST_IN_ONE_PIECE = 2**15
 _CPU_BLOCK_VALUES = 2**17
 _CPU_BLOCK_JOBS = 512
@@ -53,26 +55,38 @@ def compiler_options() -> dict[str, Any]:
 class Compiled(Protocol[P, R_co]):
     """A function from `compiled`."""
 
-    outermost: Callable[[], Any]  # the `jax.jit` that serves plain calls
+    fresh: Callable[[], Any]  # makes a `jax.jit` for plain calls, whose programs are freed with it
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
-    """`jax.jit` with the named arguments static, and with our options where JAX takes them: at the outermost call."""
+    """`jax.jit` with the named arguments static, and with our options where JAX takes them: at the outermost call.
+
+    It forgets its programs when they grow too many. JAX would keep thousands, and run out of memory mappings.
+    """
 
     def decorate(function: Callable[P, R]) -> Any:
-        nested = jax.jit(function, static_argnames=static)
+        def fresh(is_outermost: bool = True) -> Callable[..., R]:
+            traces = itertools.count(1)
 
-        @functools.cache
-        def outermost() -> Callable[..., R]:
-            return jax.jit(function, static_argnames=static, compiler_options=compiler_options())
+            # A new function object, since JAX keeps its programs for as long as that lives.
+            @functools.wraps(function)
+            def counted(*args: P.args, **kwargs: P.kwargs) -> R:
+                if next(traces) > _MOST_PROGRAMS:
+                    current.cache_clear()
+                return function(*args, **kwargs)
+
+            options = compiler_options() if is_outermost else None
+            return jax.jit(counted, static_argnames=static, compiler_options=options)
+
+        current = functools.cache(fresh)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            return (nested if is_tracing() else outermost())(*args, **kwargs)
+            return current(not is_tracing())(*args, **kwargs)
 
-        vars(call)["outermost"] = outermost
+        vars(call)["fresh"] = fresh
         return call
 
     return decorate

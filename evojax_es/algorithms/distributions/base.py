@@ -17,21 +17,19 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population
 from evojax_es.core.fields import count, number
 from evojax_es.core.layout import Variables
-from evojax_es.core.node import Node
-from evojax_es.core.state import Batch
+from evojax_es.core.state import Batch, WithMean
 from evojax_es.core.task import Task
 
 # Wider, and the folded draws are nearly uniform, so that selection says little about the mean.
 _WIDEST = 1 / 4
 
 
-class Gaussian(Node):
+class Gaussian(WithMean):
     """The base of their states."""
 
     mean: Array  # in the user's units
 
-    def centre(self, task: Task) -> Variables:
-        """The candidate at the mean."""
+    def mean_candidate(self, task: Task) -> Variables:
         return Box(task.layout).decode(self.mean)
 
 
@@ -51,7 +49,7 @@ class Distribution(Algorithm):
         return self.offspring
 
     def survivors(self, task: Task, search: Gaussian, latest: Population) -> Population:
-        return Population(search.centre(task), latest.score.mean()).as_batch()
+        return Population(search.mean_candidate(task), latest.score.mean()).as_batch()
 
 
 def first_mean(task: Task, population: Population) -> Array:

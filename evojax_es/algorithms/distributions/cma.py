@@ -14,6 +14,7 @@ from jax import Array
 
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions import base
+from evojax_es.algorithms.strategies.steps import stretched
 from evojax_es.core.comparison import Population, take, where
 from evojax_es.core.fields import choice, number
 from evojax_es.core.state import Batch
@@ -21,8 +22,8 @@ from evojax_es.core.task import Task
 from evojax_es_kernels import ordering, random, triangular
 from evojax_es_kernels.elementwise import weighted_sum
 
-_LEAST_RELATIVE_DEVIATION = 1e-15
 _CONVERGED_DEVIATION = 1e-11
+_NEAR_ZERO = 1e-6
 
 
 class Rates(NamedTuple):
@@ -66,6 +67,7 @@ class CMAES(base.Distribution):
     """Learns a full covariance, so that rotation and scaling do not matter. A generation costs λn² + n³."""
 
     kinds = ("real", "integer")
+    follows_guess = True
 
     active: bool = choice(True, (False, True), "The worse half of the offspring shrinks the covariance.")
     min_integer_step: float = number(0.2, "The least standard deviation of an integer.", above=0)
@@ -120,18 +122,26 @@ class CMAES(base.Distribution):
         factor = where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor)
         return self._within_limits(box, Search(mean, step, factor, step_path, path, path_weight))
 
-    def _within_limits(self, box: Box, search: Search) -> Search:
+    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+        box = Box(task.layout)
+        search = search.replace(mean=box.encode(best.variables))
+        if factors.ndim or box.is_integer.any():
+            return self._within_limits(box, search, box.per_variable(factors))
+        return search.replace(step=stretched(search.step, factors))
+
+    def _within_limits(self, box: Box, search: Search, factors: Array | None = None) -> Search:
         """The mean folded into the box, and each variable's deviation within its limits, by scaling A's rows."""
         rows = search.factor.reshape(box.size, -1)
-        norms = jnp.maximum(jnp.linalg.norm(rows, axis=1), _LEAST_RELATIVE_DEVIATION)
-        deviations = search.step * norms
+        least_share = float(jnp.finfo(rows.dtype).tiny) ** 0.4  # so that its square is far from underflow
+        norms = jnp.maximum(jnp.linalg.norm(rows, axis=1), least_share)
+        deviations = search.step * norms if factors is None else stretched(search.step * norms, factors)
         if box.is_integer.any():
             deviations = jnp.where(
                 box.is_integer, jnp.maximum(deviations, self.min_integer_step / box.scale), deviations
             )
         deviations = base.limit(deviations, box)
         step = deviations.max()
-        stretch = box.mirrored(search.mean) * jnp.maximum(deviations / step, _LEAST_RELATIVE_DEVIATION) / norms
+        stretch = box.mirrored(search.mean) * jnp.maximum(deviations / step, least_share) / norms
         return search.replace(
             mean=box.reflect(search.mean),
             step=step,
@@ -141,9 +151,11 @@ class CMAES(base.Distribution):
 
     def has_converged(self, task: Task, search: Search) -> Array:
         box = Box(task.layout)
-        deviations = search.step * jnp.linalg.norm(search.factor.reshape(box.size, -1), axis=1)
-        lost_in_rounding = deviations * box.scale <= 2 * jnp.finfo(deviations.dtype).eps * abs(search.mean)
-        settled = lost_in_rounding | (deviations < _CONVERGED_DEVIATION * self.step_size) | box.is_integer
+        deviations = search.step * jnp.linalg.norm(search.factor.reshape(box.size, -1), axis=1) * box.scale
+        lost_in_rounding = deviations <= 2 * jnp.finfo(deviations.dtype).eps * abs(search.mean)
+        # The range alone would not do, since it may be far wider than the answer.
+        size = jnp.clip(abs(search.mean), _NEAR_ZERO * jnp.minimum(box.scale, 1), box.scale)
+        settled = lost_in_rounding | (deviations < _CONVERGED_DEVIATION * size) | box.is_integer
         return settled.all() & (not box.is_integer.all())
 
 

@@ -8,7 +8,7 @@ from jax import Array
 from evojax_es.algorithms import optimizers
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions import base
-from evojax_es.algorithms.strategies.steps import STEP_SIZE_HELP
+from evojax_es.algorithms.strategies.steps import STEP_SIZE_HELP, stretched
 from evojax_es.core.comparison import Population
 from evojax_es.core.fields import count, function, number
 from evojax_es.core.state import Batch
@@ -47,7 +47,8 @@ class GradientFollower(base.Distribution):
         raise NotImplementedError
 
     def start(self, task: Task, population: Population) -> Search:
-        mean, optimizer = base.first_mean(task, population), optimizers.build(self.optimizer, self.learning_rate)
+        mean = base.first_mean(task, population)
+        optimizer = optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         return Search(mean, self.first_steps(Box(task.layout)), optimizer.init(mean), jnp.int32(0))
 
     def propose(self, key: Array, task: Task, search: Search) -> Batch:
@@ -62,7 +63,7 @@ class GradientFollower(base.Distribution):
         ahead, behind = jnp.pad(losses, (0, self.offspring % 2)).reshape(2, -1)
         gradient = self.gradient(search.steps, weighted_sum(ahead - behind, z) / self.offspring)
         unit = jnp.where(box.scale > 0, box.scale, 1)
-        optimizer = optimizers.build(self.optimizer, self.learning_rate)
+        optimizer = optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         change, optimizer_state = optimizer.update(gradient, search.optimizer, search.mean / unit)
         steps = self.next_steps(box, search, (ahead + behind) / 2, z)
         # Clipped: folded, the mean would turn against the optimizer's momentum.
@@ -91,6 +92,9 @@ class OpenES(GradientFollower):
     def gradient(self, steps: Array, slope: Array) -> Array:
         return slope / steps
 
+    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+        return search.replace(mean=best.variables.real)
+
 
 class PGPE(GradientFollower):
     """OpenES that also learns a step size for each variable."""
@@ -106,3 +110,7 @@ class PGPE(GradientFollower):
 
     def gradient(self, steps: Array, slope: Array) -> Array:
         return slope * steps
+
+    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+        steps = base.limit(stretched(search.steps, factors), Box(task.layout))
+        return search.replace(mean=best.variables.real, steps=steps)

@@ -8,6 +8,7 @@ from jax import Array
 
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions import base
+from evojax_es.algorithms.strategies.steps import stretched
 from evojax_es.core.comparison import Population, take
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
@@ -21,6 +22,8 @@ class Search(base.Gaussian):
 
 class SNES(base.Distribution):
     """Follows the natural gradient of a mean and of one step size for each variable."""
+
+    follows_guess = True
 
     def start(self, task: Task, population: Population) -> Search:
         box = Box(task.layout)
@@ -40,3 +43,7 @@ class SNES(base.Distribution):
         rate = (3 + math.log(box.size)) / (5 * math.sqrt(box.size))
         steps = search.steps * jnp.exp(rate / 2 * weighted_sum(utilities, z**2))
         return Search(box.reflect(mean), base.limit(steps, box))
+
+    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+        box = Box(task.layout)
+        return Search(box.encode(best.variables), base.limit(stretched(search.steps, factors), box))

@@ -44,7 +44,7 @@ class GA(TournamentGenetic):
     def choose_parents(self, key: Array, task: Task, search: Search, count: int) -> Array:
         score = search.members.score
         if self.selection == "tournament":
-            return select.tournament(key, score.objectives, count, self.tournament_size, score.violation)
+            return select.tournament(key, score.comparable, count, self.tournament_size, score.violation)
         if self.selection == "proportional":
             return parts.proportional(key, task, score, count)
         return random.below(key, (count,), self.population)

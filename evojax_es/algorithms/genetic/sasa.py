@@ -122,7 +122,7 @@ class SASADIPS(SelfChoosing):
 
     def choosers(self, key: Array, members: Members, candidates: Array, wanted: Array) -> tuple[Array, Array]:
         score = members.score
-        first = selection.tournament(key, score.objectives, self.population, self.tournament_size, score.violation)
+        first = selection.tournament(key, score.comparable, self.population, self.tournament_size, score.violation)
         return first, take(wanted, first)
 
 

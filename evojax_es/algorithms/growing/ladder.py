@@ -16,8 +16,9 @@ from evojax_es.core import steps
 from evojax_es.core.algorithm import Algorithm, Wrapper
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import is_traced, refusal
+from evojax_es.core.layout import Variables
 from evojax_es.core.node import Node, static
-from evojax_es.core.state import Batch, State
+from evojax_es.core.state import Batch, State, WithMean
 from evojax_es.core.task import Task
 from evojax_es_kernels import random
 from evojax_es_kernels.platform import compiled
@@ -41,7 +42,7 @@ class Turn(NamedTuple):
     was_first: Array
 
 
-class Climb(Node):
+class Climb(WithMean):
     """A ladder's state."""
 
     levels: tuple[Level, ...]  # as far as the stages reached
@@ -53,7 +54,20 @@ class Climb(Node):
     holder: Array  # that population's level, or −1 if it is gone
     readings: dict[str, Array]
     key: Array
-    origin: Array | None  # where reals without a range start
+    origin: Array | None  # the reals of the best initial point, where those without a range start
+
+    def mean_candidate(self, task: Task) -> Variables | None:
+        """That of the population whose latest members were the best."""
+        if not isinstance(self.levels[0].search, WithMean):
+            return None
+        means = [level.search.mean_candidate(task) for level in self.levels]
+        return take(jax.tree.map(lambda *arrays: jnp.stack(arrays), *means), self.means.argbest())
+
+    def with_search(self, level: int, search: Any) -> Self:
+        """The state with another one of the inner algorithm at this level."""
+        return self.replace(
+            levels=(*self.levels[:level], self.levels[level].replace(search=search), *self.levels[level + 1 :])
+        )
 
 
 class Ladder(Wrapper):
@@ -85,6 +99,14 @@ class Ladder(Wrapper):
         """Set `plan` and `due` after a generation. To start a level afresh, clear its `started`."""
         raise NotImplementedError
 
+    def first_steps(self, task: Task, climb: Climb) -> Array | None:
+        """Factors for the steps of a population that starts now, one for each real, if they are not all 1."""
+        return None
+
+    def steer(self, task: Task, climb: Climb, level: int, offspring: Score, best: Population) -> Any:
+        """The level's state after a generation, given the best candidate of the whole run."""
+        return climb.levels[level].search
+
     def misfit(self, task: Task) -> str | None:
         return "several objectives" if task.objectives > 1 else super().misfit(task)
 
@@ -115,7 +137,7 @@ class Ladder(Wrapper):
 
     def start(self, task: Task, population: Population, prepared: Any = None) -> Climb:
         words, preparations = prepared
-        reals = population.variables.real
+        reals = population.best().variables.real
         blank = Climb(
             levels=tuple(self.at(level).blank(task, one) for level, one in enumerate(preparations)),
             due=jnp.int32(0),
@@ -126,9 +148,9 @@ class Ladder(Wrapper):
             holder=jnp.int32(-1),
             readings={},
             key=words,
-            origin=None if reals is None else reals[:1],
+            origin=None if reals is None else reals[None],
         )
-        search = self.at(0).inner.begin(task, population, preparations[0])
+        search = self.at(0).begin_level(task, blank, population)
         return self.at(0).record(task, blank, search, population, jnp.int32(len(population)), jnp.bool(True))
 
     def widen(self, task: Task, search: Climb, count: int) -> Climb:
@@ -209,9 +231,19 @@ class Rung(Algorithm):
     def start(self, task: Task, population: Population, prepared: Any = None) -> Climb:
         return self.ladder.start(task, population, prepared)
 
+    def begin_level(self, task: Task, climb: Climb, population: Population) -> Any:
+        """The inner algorithm's state for a population that starts."""
+        search = self.inner.begin(task, population, climb.levels[self.level].prepared)
+        factors = self.ladder.first_steps(task, climb)
+        return search if factors is None else self.inner.refocus(task, search, population.best(), factors)
+
+    def leave_plateau(self, task: Task, search: Climb, offspring: Score, best: Population) -> Climb:
+        bred = jax.tree.map(lambda array: array[: self.inner.batch_size], offspring)
+        return search.with_search(self.level, self.ladder.steer(task, search, self.level, bred, best))
+
     def propose(self, key: Array, task: Task, search: Climb) -> Batch:
         inner, (birth_key, key) = self.inner, random.split(key, 2)
-        batch = inner.propose(key, task, search.levels[self.level].search)
+        batch = steps.propose(inner, key, task, search.levels[self.level].search)
         rows, started = np.arange(self.batch_size), search.started[self.level]
         bred = batch.variables, jnp.ones(inner.batch_size, bool) if batch.live is None else batch.live
         if self.batch_size > inner.batch_size:
@@ -227,21 +259,20 @@ class Rung(Algorithm):
     def update(self, task: Task, search: Climb, offspring: Population, notes: Any) -> Climb:
         inner, level, started = self.inner, search.levels[self.level], search.started[self.level]
         bred, born = (jax.tree.map(lambda a, n=n: a[:n], offspring) for n in (inner.batch_size, inner.initial_size))
-        own = where(started, inner.update(task, level.search, bred, notes[0]), inner.begin(task, born, level.prepared))
+        own = where(started, inner.update(task, level.search, bred, notes[0]), self.begin_level(task, search, born))
         return self.record(task, search, own, offspring, jnp.sum(notes[1], dtype=jnp.int32), ~started)
 
     def record(self, task: Task, climb: Climb, own: Any, offspring: Population, made: Array, was_first: Array) -> Climb:
         """Enter this level's new state, and let the ladder schedule the next generation."""
         inner, level = self.inner, self.level
-        members = inner.survivors(task, own, offspring)
+        members = steps.survivors(inner, task, own, offspring)
         mean, incumbent, holder = members.score.mean(), climb.incumbent, climb.holder
         if incumbent is not None:
             holder = jnp.where((holder == level) & was_first, -1, holder)
             leads = (mean.no_worse_than(incumbent.score) | (holder == level)) & ~mean.failed
             incumbent, holder = where(leads, (members.best().replace(score=mean), level), (incumbent, holder))
         here = np.arange(len(climb.started)) == level
-        climb = climb.replace(
-            levels=(*climb.levels[:level], climb.levels[level].replace(search=own), *climb.levels[level + 1 :]),
+        climb = climb.with_search(level, own).replace(
             started=climb.started | here,
             means=where(here, jax.tree.map(lambda array: array[None], mean), climb.means),
             incumbent=incumbent,

@@ -1,6 +1,6 @@
 """Restarts with a growing population (Auger and Hansen's IPOP)."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -8,7 +8,7 @@ from jax import Array
 from evojax_es.algorithms.distributions.cma import CMAES
 from evojax_es.algorithms.growing.ladder import Climb, Ladder, Turn, growing_sizes
 from evojax_es.core.algorithm import Algorithm, inner_algorithm
-from evojax_es.core.comparison import Score, take, where
+from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import count, fixed_number, refusal
 from evojax_es.core.node import Node
 from evojax_es.core.task import Task
@@ -16,6 +16,7 @@ from evojax_es.core.task import Task
 _MOST_GROWTH = 64
 _FLAT_GENERATIONS = 10
 _CREEP = 1e-3
+_MOST_RANGE_OVER_GUESS = 100
 
 
 class Attempt(Node):
@@ -57,6 +58,29 @@ class Restarts(Ladder):
         worst = take(task.unknown(1), 0)
         return Attempt(worst, worst, worst, *jnp.zeros(3, jnp.int32))
 
+    def first_steps(self, task: Task, climb: Climb) -> Array | None:
+        """The first start trusts `x0` over a range that is far wider. Every second doubts a tiny one."""
+        layout, restarts = task.layout, climb.plan.restarts
+        if layout.guess is None:
+            return None
+        is_guessed, unit = layout.guess > 0, layout.real_scale
+        narrowed = is_guessed & layout.has_range & (restarts == 0)
+        widened = is_guessed & ~layout.has_range & ~layout.has_scale & (restarts % 2 == 1)
+        factors = jnp.where(narrowed, jnp.minimum(_MOST_RANGE_OVER_GUESS * layout.guess / unit, 1), 1)
+        return jnp.where(widened, jnp.maximum(1 / unit, 1), factors)
+
+    def steer(self, task: Task, climb: Climb, level: int, offspring: Score, best: Population) -> Any:
+        """Only the start that found the best candidate goes back to it."""
+        inner, search, attempt = self.at(level).inner, climb.levels[level].search, climb.plan
+        found_it = attempt.record.no_worse_than(best.score) | _alike(attempt.record, best.score)
+        steered = where(found_it, inner.leave_plateau(task, search, offspring, best), search)
+        if task.layout.guess is None:
+            return steered
+        # Until something beats `x0`, the steps are too long for it. The later starts search widely.
+        is_unbeaten = jnp.all(best.variables.real[None] == climb.origin) & (attempt.restarts == 0)
+        is_too_wide = is_unbeaten & best.score.beats(attempt.latest)
+        return where(is_too_wide, inner.refocus(task, search, best, jnp.asarray(0.5, float)), steered)
+
     def schedule(self, task: Task, climb: Climb, turn: Turn) -> Climb:
         attempt, inner = climb.plan, self.at(turn.level).inner
         best = take(turn.offspring, turn.offspring.argbest())
@@ -65,7 +89,10 @@ class Restarts(Ladder):
         # A start that creeps along far behind an earlier one need not be followed to the last digit.
         is_behind = attempt.to_beat.beats(best) & (attempt.to_beat.feasible == best.feasible) & ~best.failed
         slack = jnp.where(is_behind, _CREEP * (best.cost - attempt.to_beat.cost), 0)
-        flat = jnp.where(_alike(best, attempt.latest, slack) & ~turn.was_first, attempt.flat + 1, 0)
+        # One that has lost the best candidate of all on a plateau is on its way back there.
+        is_lost = attempt.record.beats(attempt.to_beat) & attempt.record.beats(best) & turn.offspring.is_tied()
+        is_flat = _alike(best, attempt.latest, slack) & ~turn.was_first
+        flat = jnp.where(is_flat, attempt.flat + (~is_lost | _alike(best, attempt.record)).astype(jnp.int32), 0)
         patience = self.patience or min(int(100 + 100 * task.layout.count() ** 1.5 / inner.batch_size), 2**30)
         flat_enough = flat >= _FLAT_GENERATIONS + 30 * task.layout.count() // inner.batch_size
         ends = flat_enough | (stale >= patience) | (turn.evaluations == 0) | inner.has_converged(task, turn.search)
@@ -92,5 +119,9 @@ def _alike(one: Score, other: Score, slack: Array | float = 0.0) -> Array:
     """Equal, but for rounding and the slack."""
     first, second = one.cost, other.cost
     resolution = max(4 * float(jnp.finfo(first.dtype).eps), 1e-13)
+    if one.remainder is not None and other.remainder is not None:
+        apart = abs(one.remainder[0].astype(float) - other.remainder[0].astype(float)) * 2.0**-52
+        close = ((first == second) & (apart <= 1e-13)) | (abs(first - second) < slack)
+        return close & (one.feasible == other.feasible)
     close = (first == second) | (abs(first - second) <= slack + resolution * jnp.minimum(abs(first), abs(second)))
     return close & (one.feasible == other.feasible)

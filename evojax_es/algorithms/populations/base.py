@@ -29,4 +29,4 @@ class Populated(Algorithm):
 
 def best_of(population: Population, count: int) -> Population:
     """So many of the best, best first."""
-    return take(population, selection.truncation(population.score.objectives, count, population.score.violation))
+    return take(population, selection.truncation(population.score.comparable, count, population.score.violation))

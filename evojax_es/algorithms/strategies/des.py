@@ -31,6 +31,8 @@ class Search(Node):
 class DES(Algorithm):
     """Local search over reals that learns a scale for each variable. Offspring are x + δ·s⊙z."""
 
+    follows_guess = True
+
     offspring: int = count(None, "Candidates in each generation, λ. Default: int(3 + 3 ln n) for n variables.")
     step_size: float = number(0.1, steps.STEP_SIZE_HELP, above=0)
 

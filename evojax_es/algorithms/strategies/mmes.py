@@ -3,6 +3,7 @@
 import math
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -36,6 +37,7 @@ class MMES(Algorithm):
 
     kinds = KINDS
     several_objectives = True
+    follows_guess = True
 
     parents: int = count(None, "The population, μ. Default: λ/7, or λ.")
     offspring: int = count(None, "Candidates in each generation, λ. Default: 100; given `parents`, 7μ, or μ.")
@@ -124,7 +126,14 @@ class MMES(Algorithm):
         young = Individuals(offspring, notes, jnp.zeros(self.offspring, jnp.int32))
         pool = join(young, search.replace(age=search.age + 1))
         score = pool.population.score
-        return take(pool, selection.survival(score.objectives, self.parents, pool.age, self.lifespan, score.violation))
+        return take(pool, selection.survival(score.comparable, self.parents, pool.age, self.lifespan, score.violation))
+
+    def refocus(self, task: Task, search: Individuals, best: Population, factors: Array) -> Individuals:
+        copies = jax.tree.map(lambda array: jnp.broadcast_to(array, (self.parents, *array.shape)), best)
+        new_steps = dict(search.steps)
+        if "real" in new_steps:
+            new_steps["real"] = steps.stretched(new_steps["real"], factors.max() if self.single_step else factors)
+        return Individuals(copies, new_steps, jnp.zeros_like(search.age))
 
     def survivors(self, task: Task, search: Individuals, latest: Population) -> Population:
         return search.population

@@ -3,25 +3,30 @@
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from evojax_es import mutation
 from evojax_es.core.layout import Layout
 
-STEP_SIZE_HELP = "The first standard deviation, as a fraction of each variable's range (absolute without one)."
+STEP_SIZE_HELP = "The first standard deviation, as a fraction of each variable's range (or of its scale)."
+_WIDEST_ON_A_PLATEAU = 1e12
 
 
 def limit(steps: Array, layout: Layout, floor: ArrayLike = 0.0) -> Array:
     """Keep step sizes, one or one per variable, above 0 and at most the range. Without a range, far from overflow."""
     info = jnp.finfo(steps.dtype)
-    bounded = np.logical_and(*layout.finite)
+    bounded = layout.has_range
     if bounded.all() or not bounded.any() or steps.shape[-1:] != bounded.shape:
         cap: ArrayLike = 1.0 if bounded.all() else math.sqrt(info.max)
     else:
         cap = jnp.broadcast_to(jnp.where(bounded, 1.0, math.sqrt(info.max)), steps.shape)
     return jnp.minimum(jnp.maximum(steps, jnp.maximum(floor, info.tiny / info.eps)), cap)
+
+
+def stretched(steps: Array, factors: Array) -> Array:
+    """Steps times factors. Those of a variable that has no effect would grow without end."""
+    return jnp.minimum(steps * jnp.broadcast_to(factors, steps.shape), jnp.maximum(steps, _WIDEST_ON_A_PLATEAU))
 
 
 def move(x: Array, steps: Array, normal: Array, layout: Layout) -> Array:

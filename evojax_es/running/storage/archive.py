@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evojax_es.core import jaxprs
 from evojax_es.core.node import describe
 
-FORMAT = 1
+FORMAT = 2
 
 FilePath = str | os.PathLike[str]
 
@@ -44,15 +45,15 @@ def to_bytes(content: Any) -> bytes:
     return buffer.getvalue()
 
 
-def read(source: FilePath | bytes, name: FilePath | None = None) -> Any:
-    """The content of a file, or of its bytes."""
+def read(source: FilePath | bytes, name: FilePath | None = None) -> tuple[int, Any]:
+    """The format and the content of a file, or of its bytes."""
     name = name or str(source)
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
             arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
             manifest = json.loads(arrays["manifest"].tobytes())
             if (version := manifest["format"]) <= FORMAT:
-                return _decode(manifest["content"], arrays)
+                return version, _decode(manifest["content"], arrays)
     except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{name} is truncated, damaged or not an evojax-es file ({error})") from error
     raise ValueError(f"{name} has the newer format {version}, and this evojax-es reads up to {FORMAT}: upgrade it")
@@ -63,19 +64,6 @@ def by_path(tree: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def fill(template: Any, stored: Any) -> Any:
-    """What `read` gave for a pytree, in that pytree's own classes. Leaves that are not arrays are the template's."""
-    if type(template) is dict and set(template) == set(stored):
-        return {key: fill(item, stored[key]) for key, item in template.items()}
-    if type(template) in _SEQUENCES.values() and type(template) is type(stored) and len(template) == len(stored):
-        return type(template)(map(fill, template, stored))
-    wanted, found = by_path(template), stored if type(stored) is dict else by_path(stored)
-    if wanted.keys() != found.keys():
-        raise ValueError(f"the file has another structure, which differs at {min(wanted.keys() ^ found.keys())!r}")
-    leaves = [found[path] if isinstance(found[path], np.ndarray) else leaf for path, leaf in wanted.items()]
-    return jax.tree.unflatten(jax.tree.structure(template), leaves)
-
-
 def _dump(file: IO[bytes], content: Any) -> None:
     arrays: dict[str, Any] = {}
     manifest = json.dumps({"format": FORMAT, "content": _encode(content, arrays)})
@@ -83,6 +71,8 @@ def _dump(file: IO[bytes], content: Any) -> None:
 
 
 def _encode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if jaxprs.is_key(node):
+        return {"key": _encode(jaxprs.as_numpy(node), arrays), "impl": str(jax.random.key_impl(node))}
     if isinstance(node, np.ndarray | np.generic | jax.Array):
         array, name = np.asarray(node), str(len(arrays))
         # NumPy's format has no name for bfloat16 and its kin.
@@ -104,6 +94,8 @@ def _decode(node: Any, arrays: Any) -> Any:
         return node
     if "array" in node:
         return arrays[node["array"]].view(jnp.dtype(node["dtype"]))
+    if "key" in node:
+        return jax.random.wrap_key_data(_decode(node["key"], arrays), impl=node["impl"])
     ((kind, items),) = node.items()
     if kind == "dict":
         return {_decode(key, arrays): _decode(item, arrays) for key, item in items}

@@ -1,47 +1,68 @@
 """A file from which a run or a sweep goes on. It is also a saved result, of the work done so far."""
 
+import contextlib
 import os
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from evojax_es.core.fields import refusal
 from evojax_es.running import hosts
-from evojax_es.running.storage import archive
+from evojax_es.running.storage import archive, format1
 
 SECONDS_BETWEEN_SAVES = 5.0
 _MOST_SHARE_OF_TIME = 0.1
 
 
+def read(path: archive.FilePath) -> dict[str, Any]:
+    """A saved result or a checkpoint, in the present format."""
+    version, content = archive.read(path)
+    return format1.upgrade(content) if version == 1 else content
+
+
+@contextlib.contextmanager
+def opened(path: archive.FilePath | None) -> Iterator["Checkpoint | None"]:
+    """The checkpoint at this path, which no other job can open meanwhile."""
+    if path is None:
+        yield None
+        return
+    if not isinstance(path, str | os.PathLike):
+        raise refusal("checkpoint", path, "a file's path")
+    with contextlib.ExitStack() as stack:
+        yield Checkpoint(Path(path), hosts.from_the_first(lambda: _lock_and_read(Path(path), stack)))
+
+
+def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | None:
+    import filelock
+
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise ValueError(f"checkpoint must be in a folder that exists and can be written to, got {str(path)!r}")
+    try:
+        # The system frees this lock when its holder dies, so a kill leaves nothing to clear away.
+        stack.enter_context(filelock.FileLock(lock := path.with_name(f".{path.name}.lock"), blocking=False))
+    except filelock.Timeout:
+        raise ValueError(f"{path} is the checkpoint of a job that is still running: use another path") from None
+    stack.callback(_remove, lock)
+    content = read(path) if path.exists() else None
+    if content and "identity" not in content:
+        raise ValueError(f"{path} is a saved result and not a checkpoint, so it is left as it is: use another path")
+    return content
+
+
+def _remove(lock: Path) -> None:
+    # Windows refuses while the lock is held, and filelock removes it there.
+    with contextlib.suppress(OSError):
+        lock.unlink()
+
+
 class Checkpoint:
     """The file at a path, with its `content` if it exists."""
 
-    def __init__(self, path: archive.FilePath) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise refusal("checkpoint", path, "a file's path")
-        self.path = Path(path)
-        self.content = hosts.from_the_first(self._read)
-        if self.content and "identity" not in self.content:
-            raise ValueError(f"{path} is a saved result and not a checkpoint, so it is left as it is: use another path")
+    def __init__(self, path: Path, content: dict[str, Any] | None) -> None:
+        self.path, self.content = path, content
         self._saved_at, self._cost, self._has_warned = time.perf_counter(), 0.0, False
-
-    def _read(self) -> Any:
-        if not self.path.parent.is_dir() or not os.access(self.path.parent, os.W_OK):
-            raise ValueError(
-                f"checkpoint must be in a folder that exists and can be written to, got {str(self.path)!r}"
-            )
-        return archive.read(self.path) if self.path.exists() else None
-
-    def blocks_of(self, identity: dict[str, str]) -> list[dict[str, Any]]:
-        """The stored blocks, or an error if they are another job's."""
-        for what, digest in identity.items() if self.content else ():
-            if self.content["identity"].get(what) != digest:
-                raise ValueError(
-                    f"{self.path} is a checkpoint of another {what}, so it is left as it is: use another path"
-                )
-        return self.content["blocks"] if self.content else []
 
     def is_due(self, a_block_has_ended: bool) -> bool:
         """Now and then, and after each block, as long as saving takes only a small share of the time."""

@@ -1,68 +1,86 @@
-"""What a checkpoint belongs to, as texts that stay the same from one process to the next."""
+"""What a checkpoint belongs to, apart from its objective, as digests that any process and any JAX agree on."""
 
+import dataclasses
 import functools
 import hashlib
 import inspect
 import re
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from evojax_es.core.algorithm import Algorithm
+from evojax_es.core import jaxprs
 from evojax_es.running.preparation import Setup
 
 
-def of(setup: Setup, algorithms: Sequence[Algorithm], seeds: np.ndarray, call: str) -> dict[str, str]:
-    """A digest of each thing that must not change. The budget may."""
-    problem = setup.problem
-    objective = setup.objective or (list(_code_of(problem.objective)), problem.args)
+def of(setup: Setup, seeds: np.ndarray, call: str) -> dict[str, Any]:
+    """Each thing that must not change. The budget may."""
+    task, form = setup.task, setup.task.layout.form
+    algorithms = [algorithm.resolve(task) for algorithm, _ in setup.configurations]
+    paths = form.structure.unflatten(range(form.structure.num_leaves))
     return {
         "kind of call (run or sweep)": call,
-        "precision (x64)": str(problem.host or jax.config.jax_enable_x64),
-        "problem": _digest((setup.task, objective)),
-        "x0": _digest(setup.x0),
-        "algorithm": _digest([(one, list(_functions_of(one))) for one in (a.resolve(setup.task) for a in algorithms)]),
-        "seed": _digest(seeds),
+        "problem": digest((paths, task.layout.spaces, task.maximize, task.stochastic)),
+        "x0": digest(setup.x0),
+        "algorithm": digest(algorithms),
+        "seed": digest(seeds),
+        "precision": setup.bits,
     }
 
 
-def _digest(tree: Any) -> str:
-    leaves, structure = jax.tree.flatten(tree)
-    digest = hashlib.sha256()
-    for part in (structure, *leaves):
-        if isinstance(part, np.ndarray | jax.Array):
-            digest.update(f"{part.dtype}{part.shape}".encode() + np.asarray(part).tobytes())
-        else:
-            digest.update(re.sub(r" at 0x[0-9a-fA-F]+", "", repr(part)).encode())
-    return digest.hexdigest()
+def digest(value: Any) -> str:
+    """Equal for equal values."""
+    total = hashlib.sha256()
+    for part in _parts(value, set()):
+        total.update(part if isinstance(part, bytes) else f"{part};".encode())
+    return total.hexdigest()
 
 
-def _functions_of(algorithm: Algorithm) -> Iterator[Any]:
-    for value in vars(algorithm).values():
-        if isinstance(value, Algorithm):
-            yield from _functions_of(value)
-        elif callable(value):
-            yield from _code_of(value, (int, float, np.ndarray))
-
-
-def _code_of(function: Any, data: tuple[type, ...] = (float, np.ndarray)) -> Iterator[Any]:
-    """A Python function's own code, and the data that it reads. Integers are left out: they often count its calls."""
-    if isinstance(function, functools.partial):
-        yield from (function.args, function.keywords, *_code_of(function.func, data))
-    elif inspect.isfunction(function) or inspect.ismethod(function):
-        seen = inspect.getclosurevars(function)
-        yield {name: value for name, value in {**seen.globals, **seen.nonlocals}.items() if isinstance(value, data)}
-        yield function.__defaults__, _instructions(function.__code__)
+def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
+    if isinstance(value, np.ndarray | np.number | jax.Array | int | float):
+        array = jaxprs.as_numpy(value)
+        yield from (array.shape, array.astype(float).tobytes())
+        return
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        # Fields that were left out add nothing, so a later release may bring new ones.
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        items: Any = [(name, field) for name, field in fields.items() if field is not None and field is not False]
+        yield type(value).__name__
+    elif isinstance(value, list | tuple):
+        items = enumerate(value)
+    elif not jax.tree_util.all_leaves([value]):
+        children = jax.tree.leaves_with_path(value, is_leaf=lambda node: node is not value)
+        items = [(jax.tree_util.keystr(path), child) for path, child in children]
+    elif callable(value) and id(value) not in functions_seen:
+        functions_seen.add(id(value))
+        items = enumerate(_code_of(value))
     else:
-        yield repr(function)
+        yield re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+        return
+    for name, item in items:
+        yield name
+        yield from _parts(item, functions_seen)
+
+
+def _code_of(function: Any) -> Iterator[Any]:
+    """A schedule or an optimizer: its code and what it reads. One of optax or JAX stands by its name."""
+    if isinstance(function, functools.partial):
+        yield from (function.func, function.args, function.keywords)
+    elif not inspect.isfunction(function):
+        yield getattr(function, "__name__", type(function).__name__)
+    else:
+        seen = inspect.getclosurevars(function)
+        is_known = function.__module__.partition(".")[0] in ("jax", "optax")
+        read = seen.nonlocals if is_known else {**seen.globals, **seen.nonlocals}
+        kinds = int, float, np.ndarray, jax.Array, types.FunctionType, functools.partial
+        yield {name: value for name, value in read.items() if isinstance(value, kinds)}
+        yield function.__qualname__ if is_known else (function.__defaults__, _instructions(function.__code__))
 
 
 def _instructions(code: Any) -> Any:
-    return (
-        (code.co_code, code.co_names, [*map(_instructions, code.co_consts)])
-        if isinstance(code, types.CodeType)
-        else code
-    )
+    if not isinstance(code, types.CodeType):
+        return code
+    return code.co_code, code.co_names, [*map(_instructions, code.co_consts)]

@@ -1,0 +1,88 @@
+"""What an objective returned, or what `tell` was given, checked and brought into arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from evojax_es.core.comparison import Evaluation
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+def as_evaluation(values: Any) -> Evaluation:
+    """The values of one candidate or of a batch, as an `Evaluation` of arrays."""
+    if isinstance(values, jax.Array) and values.dtype.kind != "c":
+        return Evaluation(values)
+    if isinstance(values, list | tuple) and any(_is_more_than_a_number(row) for row in values):
+        return _stack([as_evaluation(row) for row in values])
+    parts = vars(values) if isinstance(values, Evaluation) else {"objectives": values}
+    return Evaluation(
+        **{name: _as_array(name, part) for name, part in parts.items() if part is not None or name == "objectives"}
+    )
+
+
+def widen_failures(values: Evaluation, objectives: int) -> Evaluation:
+    """A batch in which every candidate gave a bare NaN, with a column for each objective."""
+    if objectives > 1 and isinstance(f := values.objectives, np.ndarray) and f.ndim == 1 and not np.isfinite(f).any():
+        return Evaluation(np.full((len(f), objectives), np.nan))
+    return values
+
+
+def _is_more_than_a_number(row: Any) -> bool:
+    return isinstance(row, Evaluation | list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
+
+
+def _stack(rows: Sequence[Evaluation]) -> Evaluation:
+    """A failed candidate need not have the form of the others: a bare NaN will do."""
+
+    def form(row: Evaluation) -> list[tuple[int, ...] | None]:
+        return [None if part is None else part.shape for part in vars(row).values()]
+
+    def has_failed(row: Evaluation) -> bool:
+        return isinstance(row.objectives, np.ndarray) and not np.isfinite(row.objectives).any()
+
+    model = next((row for row in rows if not has_failed(row)), rows[0])
+    failure, usual = jax.tree.map(lambda part: np.full(part.shape, np.nan), model), form(model)
+    if odd := [row for row in rows if form(row) != usual and not has_failed(row)]:
+        raise ValueError(f"every candidate's values must have one form, got {model} and {odd[0]}")
+    rows = [row if form(row) == usual else failure for row in rows]
+    return jax.tree.map(lambda *arrays: _as_array("values", arrays), *rows)
+
+
+def _as_array(name: str, value: Any) -> Array | np.ndarray:
+    leaves = jax.tree.leaves(value)
+    if name in ("constraints", "equalities") and any(getattr(one, "dtype", type(one)) == bool for one in leaves):  # noqa: E721
+        raise TypeError(
+            f"{name} must be numbers that measure how far off a candidate is, got a boolean: "
+            "for x ≥ 0.5 give constraints=0.5 - x, and for x == y give equalities=x - y"
+        )
+    try:
+        on_device = any(isinstance(leaf, jax.Array) for leaf in leaves)
+        array = value if isinstance(value, jax.Array) else jnp.asarray(value) if on_device else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be real numbers that form an array, got {value!r}") from error
+    if array.dtype.kind in "OSUc":
+        raise ValueError(f"{name} must be real numbers that form an array, got {value!r}")
+    # JAX would wrap a 64-bit integer around to 32 bits.
+    return array.astype(float) if isinstance(array, np.ndarray) else array
+
+
+def narrow(values: Evaluation) -> tuple[Evaluation, np.ndarray | None]:
+    """Float64 objectives as float32, and remainders that order the values which one float32 stands for.
+
+    A remainder counts the float64 values between the two. There are none if nothing was rounded.
+    """
+    exact = values.objectives
+    if not isinstance(exact, np.ndarray):
+        return values, None
+    rounded = np.where(np.isinf(exact), exact, exact.clip(_FLOAT32.min, _FLOAT32.max)).astype(np.float32)
+    rounded[abs(rounded) < _FLOAT32.tiny] = 0
+    steps = abs(exact).view(np.int64) - abs(rounded.astype(float)).view(np.int64)
+    # Beyond float32's range there are too many to count one by one.
+    steps[(rounded == 0) | (abs(rounded) == _FLOAT32.max)] >>= 32
+    remainder = np.where(exact < 0, -steps, steps * (exact > 0)).astype(np.int32)
+    return Evaluation(rounded, values.constraints, values.equalities), remainder if remainder.any() else None

@@ -1,0 +1,47 @@
+"""What runs when no algorithm is named: what the measurements on the page about choosing favour."""
+
+from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
+from evojax_es.algorithms.distributions.gradient import PGPE
+from evojax_es.algorithms.genetic.ga import GA
+from evojax_es.algorithms.growing.restarts import Restarts
+from evojax_es.algorithms.populations.nsga2 import NSGA2
+from evojax_es.algorithms.strategies.des import DES
+from evojax_es.algorithms.strategies.mmes import MMES
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.task import Task
+
+_MOST_FOR_A_FULL_COVARIANCE = 100
+_GENERATIONS_WANTED, _FEWEST_GENERATIONS = 20, 8
+_SMALL_POPULATION = 8
+
+
+def default_algorithm(task: Task, evaluations: int | None = None) -> Algorithm:
+    """The algorithm for this task, with a population that leaves so many evaluations room for generations."""
+    algorithm = _fitted(_for_the_space(task), task, evaluations)
+    if isinstance(algorithm, CMAES):
+        algorithm = Restarts(algorithm)
+    return algorithm.replace(float64=task.objectives == 1 and "real" in task.layout.kinds)
+
+
+def _for_the_space(task: Task) -> Algorithm:
+    layout = task.layout
+    if task.objectives > 1:
+        return MMES() if NSGA2().misfit(task) else NSGA2()
+    if layout.kinds == ("bits",):
+        return GA(elites=0) if task.stochastic else GA()
+    if CMAES().misfit(task):
+        return MMES()
+    if layout.count() <= _MOST_FOR_A_FULL_COVARIANCE:
+        return CMAES()
+    if layout.kinds == ("real",) and not layout.has_range.any():
+        return PGPE() if task.stochastic else DES()
+    return SepCMAES()
+
+
+def _fitted(algorithm: Algorithm, task: Task, evaluations: int | None) -> Algorithm:
+    if evaluations is None:
+        return algorithm
+    size = max(evaluations // _GENERATIONS_WANTED, min(_SMALL_POPULATION, evaluations // _FEWEST_GENERATIONS), 2)
+    if size >= algorithm.resolve(task).batch_size:
+        return algorithm
+    return algorithm.replace(**{"population" if hasattr(algorithm, "population") else "offspring": size})
