@@ -1,5 +1,6 @@
 """Sorting and measuring points with several objectives, `f[points, objectives]`, all minimized."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import chex
@@ -12,6 +13,12 @@ from evojax_es.core.fields import check_count, refusal
 from evojax_es_kernels import crowding as crowding_kernel
 from evojax_es_kernels import dominance, ordering
 from evojax_es_kernels.platform import compiled
+
+# By the number of objectives, the most points whose exact hypervolume takes a few tenths of a second at worst.
+_MOST_EXACT_POINTS = {4: 30_000, 5: 5000, 6: 400, 7: 128, 8: 64, 9: 40, 10: 30} | dict.fromkeys(range(11, 32), 12)
+# Beyond this, sampling the points' boxes is the more accurate approximation.
+_MOST_OBJECTIVES_FOR_RAYS = 10
+_SAMPLES = 2**16
 
 
 def _checked(f: ArrayLike, per_point: ArrayLike | None) -> Array:
@@ -72,11 +79,63 @@ def select(f: Array, k: int, violation: Array | None = None) -> Array:
 
 
 def hypervolume(f: Any, reference: Any) -> float:
-    """The exact volume that the points dominate, up to the reference point. On the host."""
+    """The volume that the points dominate, up to the reference point. On the host.
+
+    It is exact for up to three objectives, and for more while the front is small enough for that to be quick. Otherwise
+    it is approximated, and the same points always give the same value.
+    """
+    return float(hypervolumes([f], reference)[0])
+
+
+def hypervolumes(fronts: Iterable[Any], reference: Any) -> np.ndarray:
+    """The `hypervolume` of each set of points, to compare them: if one must be approximated, all are."""
     import moocore
 
-    points = _on_host("f", f, np.size(reference))
-    return float(moocore.hypervolume(points, ref=np.asarray(reference, float))) if len(points) else 0.0
+    reference = np.asarray(reference, float).ravel()
+    objectives = len(reference)
+    sets = [points[(points < reference).all(axis=1)] for points in (_on_host("f", f, objectives) for f in fronts)]
+    if objectives in _MOST_EXACT_POINTS:
+        sets = [moocore.filter_dominated(points) if len(points) else points for points in sets]
+    is_exact = objectives <= 3 or all(len(points) <= _MOST_EXACT_POINTS.get(objectives, 0) for points in sets)
+
+    def volume(points: np.ndarray) -> float:
+        if not len(points):
+            return 0.0
+        if np.isinf(sides := reference - points).any():
+            return np.inf
+        if is_exact:
+            return moocore.hypervolume(points, ref=reference)
+        # Rays are spread evenly over all directions, which suits only objectives of one scale.
+        scale = sides.max(axis=0)
+        if objectives <= _MOST_OBJECTIVES_FOR_RAYS:
+            share = moocore.hv_approx(-sides / scale, ref=0, nsamples=_SAMPLES, method="Rphi-FWE+")
+        else:
+            share = _union_of_boxes(sides / scale)
+        with np.errstate(over="ignore", divide="ignore"):
+            return np.exp(np.log(share) + np.log(scale).sum())
+
+    return np.array([volume(points) for points in sets], float)
+
+
+def _union_of_boxes(sides: np.ndarray) -> float:
+    """Karp and Luby's estimate of the volume of boxes that share a corner at 0.
+
+    Each box is sampled in proportion to its volume, and a sample that lies in k boxes counts 1/k.
+    """
+    ends, generator = np.cumsum(sides.prod(axis=1)), np.random.default_rng(0)
+    owners = np.searchsorted(ends, (np.arange(_SAMPLES) + 0.5) / _SAMPLES * ends[-1])
+    columns, total = np.ascontiguousarray(sides.T, np.float32), 0.0
+    for chunk in np.array_split(owners, 16):
+        samples = columns[:, chunk] * generator.random((len(columns), len(chunk)), np.float32)
+        boxes = np.zeros(len(chunk))
+        # A few boxes at a time stay in the cache.
+        for start in range(0, len(sides), 128):
+            inside = np.True_
+            for sample, side in zip(samples, columns[:, start : start + 128], strict=True):
+                inside &= sample <= side[:, None]
+            boxes += inside.sum(axis=0)
+        total += np.sum(1 / boxes)
+    return float(ends[-1] * total / _SAMPLES)
 
 
 def igd(f: Any, front: Any) -> float:

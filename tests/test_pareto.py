@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import moocore
@@ -105,6 +107,49 @@ def test_indicators():
     assert pareto.hypervolume([(1, 3), (2, 2), (3, 1), (9, 0), (np.nan, 0)], (4, 4)) == 6
     assert pareto.hypervolume(np.zeros((0, 2)), (4, 4)) == 0
     assert pareto.igd([(0, 0)], [(3, 4), (0, 1)]) == 3
+
+
+def product_front(objectives, blocks, points):
+    """Each way to pick a point from several small fronts, on scales far apart. Its volume is the product of theirs."""
+    draw = np.random.default_rng(objectives)
+    parts = abs(draw.normal(size=(blocks, points, objectives // blocks)))
+    parts /= np.linalg.norm(parts, axis=2, keepdims=True)
+    f = np.array([np.concatenate(picks) for picks in itertools.product(*parts)])
+    scales = 10 ** draw.uniform(-4, 4, objectives)
+    volume = np.prod([moocore.hypervolume(part, ref=1.1) for part in parts]) * scales.prod()
+    return f * scales - scales, 0.1 * scales, volume
+
+
+@pytest.mark.parametrize(
+    ("objectives", "blocks", "points", "error"),
+    [(6, 2, 15, 1e-9), (8, 2, 30, 0.01), (10, 2, 10, 0.01), (12, 2, 10, 0.02), (40, 4, 5, 0.02), (300, 10, 2, 0.02)],
+)
+def test_hypervolumes_in_many_objectives(objectives, blocks, points, error):
+    f, reference, volume = product_front(objectives, blocks, points)
+    assert pareto.hypervolume(f, reference) == pytest.approx(volume, rel=error, abs=0)
+
+
+def test_a_large_front_of_five_objectives_is_exact():
+    # The cells of a grid that a plane's lattice points dominate can be counted.
+    cells = np.indices((16,) * 5).reshape(5, -1).T
+    f = cells[cells.sum(axis=1) == 15]
+    assert pareto.hypervolume(f, [16] * 5) == np.sum(cells.sum(axis=1) >= 15)
+
+
+@pytest.mark.parametrize("objectives", [10, 12])
+def test_fronts_that_are_compared_get_one_method(objectives):
+    f, reference, _ = product_front(objectives, 2, 10)
+    small, large = pareto.hypervolumes([f[:5], f], reference)
+    exact = moocore.hypervolume(f[:5], ref=reference)
+    assert pareto.hypervolume(np.tile(f[:5], (50, 1)), reference) == pytest.approx(exact, rel=1e-12, abs=0)
+    assert 1e-9 < abs(small / exact - 1) < 0.02
+    assert large == pareto.hypervolume(f, reference)
+
+
+@pytest.mark.parametrize("objectives", [2, 8, 50])
+def test_hypervolumes_of_points_that_add_nothing_or_everything(objectives):
+    f = np.repeat([[np.nan], [INF], [1], [2], [0], [-INF]], objectives, axis=1)
+    np.testing.assert_allclose(pareto.hypervolumes([f[:4], f[:5], f], np.ones(objectives)), [0, 1, INF])
 
 
 def test_bad_input():
