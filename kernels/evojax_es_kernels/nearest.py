@@ -1,6 +1,7 @@
 """The nearest unit to each sample, and each unit's sum of samples, in memory independent of samples × units.
 
-`length` is `None` for samples that are rows of numbers, or the number of bits for packed ones.
+`length` is `None` for samples that are rows of numbers, or the number of bits for packed ones. With `gaps`, NaN in a
+sample is a missing value.
 """
 
 import math
@@ -24,6 +25,9 @@ _CORE_TILE, _CPU_TILE = 2**16, 2**20
 ACCELERATOR_TILE = 2**25
 _CPU_RECHECKS = 8
 _FOLD = 16
+
+# In place of a unit: for a sample with no value at all, and for one whose distances are not finite.
+EMPTY, UNMEASURED = -1, -2
 
 
 def as_floats(samples: Array, length: int | None, dtype: Any) -> Array:
@@ -75,6 +79,14 @@ def in_shares(function: Callable[[Any], Array], samples: Any, cost_per_row: int)
     return jnp.asarray(np.concatenate([*parts, last[len(starts) * size - rows :]]))
 
 
+def only_if(needed: Array | bool, work: Callable[[], Array], otherwise: Callable[[], Array]) -> Array:
+    """`work()` if it is needed, without a gradient. Unlike a `cond`, it costs nothing in a batch that has no need."""
+    if not isinstance(needed, jax.core.Tracer):
+        return work() if needed else otherwise()
+    start: tuple[Array, Array] = needed, otherwise()
+    return lax.while_loop(lambda carry: carry[0], lambda _: (jnp.bool(False), lax.stop_gradient(work())), start)[1]
+
+
 def _least(values: Array) -> Array:
     """The minimum over the first axis."""
     return choose(values, cpu=_least_by_slabs, accelerator=partial(jnp.min, axis=0))
@@ -101,26 +113,43 @@ def _lesser(one: Array, other: Array) -> Array:
 
 
 def nearest(
-    units: Array, samples: Array, length: int | None = None, exact: Array | bool = True, barred: Array | None = None
+    units: Array,
+    samples: Array,
+    length: int | None = None,
+    exact: Array | bool = True,
+    barred: Array | None = None,
+    gaps: bool = False,
+    score_type: Any = None,
 ) -> Array:
     """The index of the nearest unit to each sample, the lowest of equals, other than the sample's `barred` one.
 
-    A matrix product scores all pairs. If `exact`, the samples that its rounding leaves in doubt are measured directly.
+    A matrix product scores all pairs, in `score_type` if that is given. If `exact`, the samples that its rounding
+    leaves in doubt are measured directly, in the units' type. A sample whose scores are not finite is `UNMEASURED`;
+    with `gaps`, only if its distances are not. `exact=False` checks nothing, and takes no gaps.
     """
-    count, dimension = units.shape
+    count = len(units)
     centre = units.mean(axis=0, keepdims=True)
-    centred = units - centre
+    centred = (units - centre).astype(score_type or units.dtype)
     half_norms = jnp.sum(centred**2, axis=1) / 2
     radius = jnp.sqrt(2 * half_norms.max())
-    rounding = (math.sqrt(dimension) + 4) * jnp.finfo(units.dtype).eps
+    if gaps:
+        # The norms are over the components that each sample has, so they become part of the product.
+        centred, half_norms = jnp.concatenate([centred, -(centred**2) / 2], axis=1), jnp.zeros_like(half_norms)
+    terms, limits = centred.shape[1], jnp.finfo(centred.dtype)
+    rounding, underflow = (math.sqrt(terms) + 4) * limits.eps, 4 * terms * limits.tiny
 
     # Units that never win fill up the last group.
     centred = jnp.pad(centred, ((0, -count % _FOLD), (0, 0)))
     half_norms = jnp.pad(half_norms, (0, -count % _FOLD), constant_values=jnp.inf)
 
     def search(_: None, tile: tuple[Array, Array | None], _fresh: Array) -> tuple[None, tuple[Array, Array | None]]:
-        rows, barred = as_floats(tile[0], length, units.dtype) - centre, tile[1]
-        size, products = len(rows), materialize(jnp.einsum("ud,sd->us", centred, rows, precision="highest"))
+        values, barred = as_floats(tile[0], length, units.dtype), tile[1]
+        factors = rows = (values - centre).astype(centred.dtype)
+        if gaps:
+            present = ~jnp.isnan(values)
+            rows = jnp.where(present, rows, 0)
+            factors = jnp.concatenate([rows, present.astype(rows.dtype)], axis=1)
+        size, products = len(rows), materialize(jnp.einsum("ud,sd->us", centred, factors, precision="highest"))
 
         def scores(unit: Array, half_norm: Array, product: Array) -> Array:
             score = half_norm - product
@@ -130,57 +159,95 @@ def nearest(
         columns = lax.iota("int32", len(centred))[:, None], half_norms[:, None], products
         nth_of_each = zip(*(jnp.unstack(a.reshape(-1, _FOLD, a.shape[1]), axis=1) for a in columns), strict=True)
         by_group = materialize(reduce(_lesser, [scores(*nth) for nth in nth_of_each]))
-        slack = rounding * radius * (jnp.sqrt(jnp.sum(rows**2, axis=1)) + radius) if exact is not False else 0
-        limit = materialize(_least(by_group) + jnp.where(exact, slack, 0).astype(units.dtype))
+        reach = jnp.sqrt(jnp.sum(rows**2, axis=1)) + radius
+        slack = rounding * radius * reach + underflow if exact is not False else 0
+        limit = materialize(_least(by_group) + jnp.where(exact, slack, 0).astype(rows.dtype))
         group, has_rival = _first_within(by_group, limit)
         members = _FOLD * group[None] + lax.iota("int32", _FOLD)[:, None]
         their_products = take(products.reshape(-1), members * size + lax.iota("int32", size)[None])
         in_group = materialize(scores(members, take(half_norms.reshape(-1, _FOLD), group).T, their_products))
         member, has_rival_in_group = _first_within(in_group, limit)
-        return None, (_FOLD * group + member, None if exact is False else (has_rival | has_rival_in_group) & exact)
+        found = jnp.minimum(_FOLD * group + member, count - 1)
+        if exact is False:
+            return None, (found, None)
+        doubtful, is_scored = (has_rival | has_rival_in_group) & exact, jnp.isfinite(limit)
+        if not gaps:
+            return None, (jnp.where(is_scored, found, UNMEASURED), doubtful & is_scored)
+        has_values, has_units = present.any(axis=1), jnp.isfinite(centre).all()
+        found = jnp.where(has_units, jnp.where(has_values, found, EMPTY), UNMEASURED)
+        return None, (found, (doubtful | ~is_scored) & has_values & has_units)
 
-    _, (found, doubtful) = over_tiles(search, None, (samples, barred), count + dimension)
-    if doubtful is not None:
-        recheck = partial(_recheck, units, samples, length, barred, found, doubtful)
-        found = choose(
-            cpu=lambda: recheck(_CPU_RECHECKS), accelerator=lambda: recheck(max(ACCELERATOR_TILE // count // 8, 1))
-        )
-    return jnp.minimum(found, count - 1)
+    _, (found, doubtful) = over_tiles(search, None, (samples, barred), count + terms)
+    if doubtful is None:
+        return found
+    recheck = partial(_recheck, units, samples, length, barred, gaps, found, doubtful)
+    return choose(
+        cpu=lambda: recheck(_CPU_RECHECKS), accelerator=lambda: recheck(max(ACCELERATOR_TILE // count // 8, 1))
+    )
 
 
 def _recheck(
-    units: Array, samples: Array, length: int | None, barred: Array | None, found: Array, doubtful: Array, at_once: int
+    units: Array,
+    samples: Array,
+    length: int | None,
+    barred: Array | None,
+    gaps: bool,
+    found: Array,
+    doubtful: Array,
+    at_once: int,
 ) -> Array:
     size, at_once = len(samples), min(at_once, len(samples))
     ends = jnp.cumsum(doubtful, dtype=jnp.int32)
-    queue = jnp.zeros(size, jnp.int32).at[jnp.where(doubtful, ends - 1, size)].set(lax.iota("int32", size), mode="drop")
+    queue = jnp.full(size, size, jnp.int32)  # past the end: the rest of the last trip changes nothing
+    queue = queue.at[jnp.where(doubtful, ends - 1, size)].set(lax.iota("int32", size), mode="drop")
 
     def measure(trip: Array, found: Array) -> Array:
-        rows = lax.dynamic_slice_in_dim(queue, trip * at_once, at_once)
-        points = as_floats(take(samples, rows), length, units.dtype)
-        distances = jnp.sum((points[:, None] - units[None]) ** 2, axis=2)
+        places = lax.dynamic_slice_in_dim(queue, trip * at_once, at_once)
+        rows = jnp.minimum(places, size - 1)
+        points = as_floats(take(samples, rows), length, units.dtype)[:, None]
+        squares = (points - units[None]) ** 2
+        distances = jnp.sum(jnp.where(jnp.isnan(points), 0, squares) if gaps else squares, axis=2)
         if barred is not None:
             distances = jnp.where(
                 take(barred, rows)[:, None] == lax.iota("int32", len(units))[None], jnp.inf, distances
             )
-        return found.at[rows].set(lax.argmin(distances, 1, jnp.int32))
+        best = lax.argmin(distances, 1, jnp.int32)
+        if gaps:
+            best = jnp.where(jnp.isfinite(distances.min(axis=1)), best, UNMEASURED)
+        return found.at[places].set(best, mode="drop")
 
     return lax.fori_loop(jnp.int32(0), (ends[-1] + at_once - 1) // at_once, measure, found)
 
 
-def totals(samples: Array, owners: Array, count: int, centre: Array, length: int | None = None) -> Array:
+def totals(
+    samples: Array, owners: Array, count: int, centre: Array, length: int | None = None, gaps: bool = False
+) -> Array:
     """`[count, dimension + 1]`: for each unit, the sum of its samples' offsets from `centre`, and their number."""
 
-    def add(total: Array, tile: tuple[Array, Array], fresh: Array) -> tuple[Array, None]:
-        rows = jnp.pad(as_floats(tile[0], length, centre.dtype) - centre[None], ((0, 0), (0, 1)), constant_values=1)
-        return total + sums(rows, jnp.where(fresh, tile[1], count), count), None
+    def offsets(tile: Array) -> Array:
+        rows = as_floats(tile, length, centre.dtype) - centre[None]
+        return jnp.pad(jnp.where(jnp.isnan(rows), 0, rows) if gaps else rows, ((0, 0), (0, 1)), constant_values=1)
 
-    zeros = jnp.zeros((count, len(centre) + 1), centre.dtype)
-    return over_tiles(add, zeros, (samples, owners), len(centre) + count // 16)[0]
+    return _sums_by_tiles(offsets, samples, owners, jnp.zeros((count, len(centre) + 1), centre.dtype))
+
+
+def counts_present(samples: Array, owners: Array, count: int, dtype: Any) -> Array:
+    """`[count, dimension]`: how many of each unit's samples have each component."""
+    zeros = jnp.zeros((count, samples.shape[1]), dtype)
+    return _sums_by_tiles(lambda tile: (~jnp.isnan(tile)).astype(dtype), samples, owners, zeros)
+
+
+def _sums_by_tiles(rows_of: Callable[[Array], Array], samples: Array, owners: Array, zeros: Array) -> Array:
+    count, width = zeros.shape
+
+    def add(total: Array, tile: tuple[Array, Array], fresh: Array) -> tuple[Array, None]:
+        return total + sums(rows_of(tile[0]), jnp.where(fresh, tile[1], count), count), None
+
+    return over_tiles(add, zeros, (samples, owners), max(width - 1, 1) + count // 16)[0]
 
 
 def sums(rows: Array, owners: Array, count: int) -> Array:
-    """The sum of each owner's rows. An owner of `count` is nobody."""
+    """The sum of each owner's rows. An owner of `count`, or below 0, is nobody."""
     return choose(rows, owners, cpu=partial(by_scatter, count), accelerator=partial(by_product, count))
 
 
