@@ -1,11 +1,13 @@
 import dataclasses
 import json
+import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 import evojax_es as es
-from evojax_es.cli import main
+from evojax_es.cli import commands, folder, main
 from evojax_es.core.algorithm import catalogue
 
 
@@ -19,7 +21,8 @@ def test_run_prints_what_the_api_returns(command):
         "run sphere --size 3 --algorithm des --set step_size=0.3 --seed 4 --evaluations 2e2 --json"
     )
     result = es.run(es.problems.sphere(3), es.DES(step_size=0.3), seed=4, evaluations=200)
-    expected = {"x": result.x.tolist(), "f": result.f, "feasible": True, "evaluations": 199, "status": "evaluations"}
+    expected = {"x": result.x.tolist(), "f": result.f, "feasible": True, "evaluations": 199, "failures": 0}
+    expected["status"] = "evaluations"
     assert (status, json.loads(out)) == (0, expected)
 
 
@@ -29,7 +32,7 @@ def test_sweep_prints_what_the_api_returns(command):
     sweep = es.sweep(
         es.problems.sphere(3), [es.DES(), es.OnePlusOneES()], grid={"step_size": [0.1, 0.2]}, seeds=2, generations=5
     )
-    assert json.loads(command(line, "--json")[1])["runs"] == sweep.table().to_dict("records")
+    assert json.loads(command(line, "--json")[1])["runs"] == sweep.table().assign(failures=0).to_dict("records")
     header, *rows = command(line)[1].splitlines()
     assert (header.split()[:3], len(rows)) == (["algorithm", "step_size", "median"], 4)
 
@@ -50,7 +53,7 @@ def test_a_users_file_cannot_spoil_the_json(command, tmp_path):
     status, out, err = command("run --algorithm MMES --generations 1 --json", f"{file}:problem")
     assert (status, json.loads(out)) == (
         0,
-        {"x": {"n": 2}, "f": None, "feasible": False, "evaluations": 114, "status": "failed"},
+        {"x": {"n": 2}, "f": None, "feasible": False, "evaluations": 114, "failures": 114, "status": "failed"},
     )
     assert "loading" in err
     assert "did you mean problem?" in command("run", f"{file}:problm")[2]
@@ -107,6 +110,133 @@ def test_out_never_overwrites_anothers_work(command, tmp_path):
     status, _, err = command(line, tmp_path / "new", "--seed", 1)
     assert (status, "another seed" in err) == (2, True)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.fixture
+def problem_file(tmp_path, monkeypatch):
+    """Writes a file, and gives the command's name for its `problem`."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def write(text):
+        (tmp_path / "plant.py").write_text(f"import jax, json, math\nimport evojax_es as es\n{text}\n")
+        return f"{tmp_path / 'plant.py'}:problem"
+
+    return write
+
+
+def frames(err):
+    return [line.rpartition(" in ")[2] for line in err.splitlines() if line.startswith('  File "')]
+
+
+SIMULATOR = """
+calls = []
+def mesh(x):
+    calls.append(x)
+    if len(calls) == {call}:
+        {fault}
+def simulate(x):
+    mesh(x)
+    return x["width"] ** 2
+problem = es.Problem(simulate, {{"width": es.Real(1, 4)}}, host=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("verb", "fault", "called"),
+    [
+        ("run", "raise RuntimeError('no mesh')", []),
+        ("run", "raise EOFError", []),
+        ("run", "open('no mesh.dat')", []),
+        ("sweep", "json.loads('no mesh')", ["loads", "decode", "raw_decode"]),
+    ],
+)
+def test_a_simulator_that_raises_shows_its_own_frames(command, problem_file, verb, fault, called):
+    status, _, err = command(f"{verb} --algorithm DES", problem_file(SIMULATOR.format(call=30, fault=fault)))
+    assert (status, frames(err)) == (1, ["simulate", "mesh", *called])
+    assert all(text in err for text in (fault, "x = {'width':", "With --out", "return NaN"))
+
+
+def test_the_same_command_goes_on_after_an_exception(command, problem_file, tmp_path):
+    name = problem_file(SIMULATOR.format(call=60, fault="raise RuntimeError"))
+    line = "run --algorithm DES --evaluations 100 --json --out"
+    status, _, err = command(line, tmp_path / "out", name)
+    assert (status, "goes on from the checkpoint" in err) == (1, True)
+    status, out, _ = command(line, tmp_path / "out", name)
+    assert (status, json.loads(out)["status"]) == (0, "evaluations")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "message"),
+    [
+        ("limit = {}['load']", ["<module>"], "could not be loaded"),
+        ("def problem():\n    return int('many')", ["problem"], "could not be loaded"),
+        ("problem = (", None, "SyntaxError"),
+        ("def cost(x):\n    return x.mass\nproblem = es.Problem(cost, es.Real(0, 1))", ["cost"], "mass"),
+        (
+            "def cost(x):\n    return x if x > 0 else 0\nproblem = es.Problem(cost, es.Real(0, 1))",
+            ["cost"],
+            "host=True",
+        ),
+        ("problem = es.Problem(math.log, es.Real(-2, -1), host=True)", [], "x = "),
+        (
+            "def solve(x):\n    return 1 / 0\n"
+            "problem = es.Problem(lambda x: jax.pure_callback(solve, x, x, vmap_method='sequential'), es.Real(0, 1))",
+            None,
+            "in solve",
+        ),
+    ],
+    ids=["import", "factory", "syntax", "traced", "untraceable", "builtin", "callback"],
+)
+def test_other_code_of_the_users_that_raises(command, problem_file, text, shown, message):
+    status, out, err = command("run --algorithm DES", problem_file(text))
+    assert (status, out, message in err, "commands.py" in err) == (1, "", True, False)
+    assert shown is None or frames(err)[:1] == shown
+
+
+@pytest.mark.parametrize(("error", "expected"), [(KeyboardInterrupt(), 130), (RuntimeError("no licence"), 1)])
+def test_the_work_so_far_is_printed(command, monkeypatch, error, expected):
+    def cut_short(problem, algorithm, **options):
+        error.result = es.run(problem, algorithm, **options)
+        raise error
+
+    line = "run sphere --size 3 --algorithm DES --generations 2 --json"
+    whole = command(line)[1]
+    monkeypatch.setattr(commands, "run", cut_short)
+    assert command(line)[:2] == (expected, whole)
+
+
+def test_failed_evaluations_are_shown(command, problem_file):
+    name = problem_file(
+        "calls = iter(range(999))\n"
+        "problem = es.Problem(lambda x: math.nan if next(calls) % 4 else x, es.Real(0, 1), host=True)"
+    )
+    options = "--algorithm DES --set offspring=13 --generations 3"
+    assert "failures     30" in command(f"run {options}", name)[1]
+    assert command(f"sweep --seeds 2 {options}", name)[1].endswith("60 of 80 evaluations failed.\n")
+    document = json.loads(command(f"sweep --seeds 2 --json {options}", name)[1])
+    assert [part["failures"] for part in (document, *document["summary"], *document["runs"])] == [60, 60, 30, 30]
+    assert "failures" not in command(f"run sphere --size 3 {options}")[1]
+
+
+@pytest.mark.parametrize("verb", ["run", "sweep"])
+def test_the_library_chooses_the_default_algorithm(command, monkeypatch, verb):
+    given, work = [], getattr(es, verb)
+
+    def note(problem, algorithm, **options):
+        given.append(algorithm)
+        return work(problem, es.DES(), **options)
+
+    monkeypatch.setattr(commands, verb, note)
+    assert (command(f"{verb} sphere --size 3 --generations 2")[0], given) == (0, [None])
+
+
+def test_only_a_gasom_gets_a_plot_of_visits(tmp_path):
+    result = es.run(es.problems.sphere(3), es.DES(), generations=2)
+    folder.write(tmp_path, result.replace(state=SimpleNamespace(search=SimpleNamespace(visits=3))))
+    assert not (tmp_path / "visits.png").exists()
+    algorithm = es.GASOM(population=6, map_rows=2, map_columns=2, training_samples=20, epochs=1)
+    folder.write(tmp_path, es.run(es.Problem(lambda x: x.sum(), es.Bits(8)), algorithm, generations=1))
+    assert (tmp_path / "visits.png").exists()
 
 
 def test_list_is_drawn_from_the_algorithms(command):

@@ -21,7 +21,7 @@ def command() -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command. A user's mistake is one line on standard error, and exit status 2."""
+    """Run the command. A mistake in its arguments is one line on standard error, and exit status 2."""
     try:
         return app(arguments, prog_name="evojax-es", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -10,12 +10,14 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from evojax_es.analysis.sweep import load, sweep
-from evojax_es.cli import arguments, catalog, folder, output
+from evojax_es.analysis.sweep import Sweep, load, sweep
+from evojax_es.cli import arguments, catalog, errors, folder, output
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.problem import Problem
 from evojax_es.running.budget import Budget
-from evojax_es.running.defaults import default_algorithm
-from evojax_es.running.foreman import Interrupted
 from evojax_es.running.grid import with_fields
+from evojax_es.running.defaults import default_algorithm
+from evojax_es.running.result import Result
 from evojax_es.running.run import run
 
 app = typer.Typer(help="Evolutionary optimization in JAX.", add_completion=False, rich_markup_mode=None)
@@ -41,25 +43,41 @@ _FIELDS = (
 )
 
 
+def _algorithms(problem: Problem, names: list[str], settings: dict[str, Any]) -> list[Algorithm] | None:
+    """`None` leaves the choice to `run` or `sweep`, which know the budget and the checkpoint."""
+    if not names and not settings:
+        return None
+    chosen = [arguments.algorithm_from(name) for name in names] or [default_algorithm(problem.prepare()[0])]
+    return [with_fields(algorithm, settings) for algorithm in chosen]
+
+
 def _report(context: typer.Context, names: list[str], work: Callable[..., Any], **options: Any) -> None:
     """Do the work that the command's options describe, and print and save what comes of it."""
     given = context.params
     options |= {field.name: given[field.name] for field in dataclasses.fields(Budget)}
-    out = given["out"] and Path(given["out"])
-    # What the user's own code prints must not mix with the answer.
-    with contextlib.redirect_stdout(sys.stderr):
-        problem = arguments.problem_from(given["name"], given["size"])
-        chosen = [arguments.algorithm_from(name) for name in names] or [default_algorithm(problem.prepare()[0])]
-        chosen = [with_fields(algorithm, arguments.settings(given["settings"] or [])) for algorithm in chosen]
-        options |= {"devices": given["devices"], "progress": given["progress"], "checkpoint": folder.checkpoint_in(out)}
-        try:
-            done, was_interrupted = work(problem, chosen if work is sweep else chosen[0], **options), False
-        except Interrupted as interruption:
-            done, was_interrupted = interruption.result, True
+    options |= {"devices": given["devices"], "progress": given["progress"]}
+    out, problem = given["out"] and Path(given["out"]), None
+    try:
+        # What the user's own code prints must not mix with the answer.
+        with contextlib.redirect_stdout(sys.stderr):
+            problem = arguments.problem_from(given["name"], given["size"])
+            chosen = _algorithms(problem, names, arguments.settings(given["settings"] or []))
+            algorithm = chosen[0] if chosen and work is run else chosen
+            done = work(problem, algorithm, checkpoint=folder.checkpoint_in(out), **options)
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(so_far := getattr(error, "result", None), Result | Sweep):
+            print(output.of(so_far, given["as_json"]))
+        going_on = errors.how_to_go_on(out and out / folder.SAVED)
+        if isinstance(error, KeyboardInterrupt):
+            print("evojax-es: interrupted.", going_on, file=sys.stderr)
+            raise typer.Exit(130) from None
+        if not errors.is_users(error):
+            raise
+        advice = f"your code raised an exception. {going_on} For a design that cannot be evaluated, return NaN."
+        summary = f"{given['name']} could not be loaded." if problem is None else advice
+        print(f"{errors.users_traceback(error)}evojax-es: {summary}", file=sys.stderr)
+        raise typer.Exit(1) from None
     print(output.of(done, given["as_json"]))
-    if was_interrupted:
-        print("evojax-es: interrupted" + "; the same command goes on from here" * bool(out), file=sys.stderr)
-        raise typer.Exit(130)
     if out and not jax.process_index():
         folder.write(out, done)
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evojax_es.algorithms.genetic.gasom import GASOM
 from evojax_es.analysis import plots, tables
 from evojax_es.analysis.plots.grids import swept_fields
 from evojax_es.analysis.sweep import Sweep
@@ -46,7 +47,7 @@ def write(folder: Path, work: Result | Sweep) -> None:
         plots.fronts: best.on_front is not None,
         plots.heatmap: len(swept_fields(work)) > 1,
         plots.populations: "population" in best.history.values,
-        plots.visits: hasattr(best.state.search, "visits"),
+        plots.visits: isinstance(best.algorithm, GASOM),
     }
     for plot in (plot for plot, suits in suiting.items() if suits):
         figure = plot(work).figure

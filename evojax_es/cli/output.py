@@ -34,16 +34,18 @@ def _of_run(result: Result, as_json: bool) -> str:
     """The answer. With several objectives, `x` and `f` are the front's."""
     x, f = (result.x, result.f) if result.on_front is None else result.front()
     feasible = bool(np.any(result.feasible))
-    fields = {"x": x, "f": f, "feasible": feasible, "evaluations": result.evaluations, "status": str(result.status)}
+    counts = {"evaluations": result.evaluations, "failures": result.failures}
     if as_json:
-        return _json(fields)
+        return _json({"x": x, "f": f, "feasible": feasible, **counts, "status": str(result.status)})
+    if not result.failures:
+        del counts["failures"]
     if result.on_front is None:
         answer = {"x": _text(_plain(x)), "f": f"{float(f):.7g}"}
     else:
         answer = {"front": f"{len(f)} points (--json prints them)"}
         if len(f):
             answer |= {"lowest f": _text(f.min(axis=0).tolist()), "highest f": _text(f.max(axis=0).tolist())}
-    lines = answer | {"feasible": feasible, "evaluations": result.evaluations, "status": result.message}
+    lines = answer | {"feasible": feasible, **counts, "status": result.message}
     return "\n".join(f"{name:<12} {value}" for name, value in lines.items())
 
 
@@ -59,6 +61,14 @@ def _text(value: Any) -> str:
 
 def _of_sweep(sweep: Sweep, as_json: bool) -> str:
     """The summary, and in JSON also every run."""
+    failures = sweep.gather(lambda results: results.failures, 0)
+    summary = sweep.summary()
+    if as_json or failures.any():
+        summary = summary.assign(failures=failures.sum(axis=1))
     if as_json:
-        return _json({"summary": sweep.summary().to_dict("records"), "runs": sweep.table().to_dict("records")})
-    return sweep.summary().to_string(index=False, float_format="{:.5g}".format)
+        runs = sweep.table().assign(failures=failures.ravel())
+        return _json(
+            {"summary": summary.to_dict("records"), "runs": runs.to_dict("records"), "failures": failures.sum()}
+        )
+    text = summary.to_string(index=False, float_format="{:.5g}".format)
+    return f"{text}\n{failures.sum()} of {sweep.evaluations.sum()} evaluations failed." if failures.any() else text
