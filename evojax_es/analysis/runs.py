@@ -41,6 +41,11 @@ class Runs:
     def several_objectives(self) -> bool:
         return len(self.signs) > 1
 
+    @property
+    def stochastic(self) -> bool:
+        """Whether the problem is stochastic and has one objective."""
+        return "running_mean" in self.outcomes[0].results.history.values
+
     @functools.cached_property
     def f(self) -> np.ndarray:
         """Each run's `f`. With several objectives, `[configuration, seed, individual, objective]`."""
@@ -84,20 +89,29 @@ class Runs:
 
     @functools.cached_property
     def hypervolume(self) -> np.ndarray:
-        """The hypervolume of each run's front."""
+        """The hypervolume of each run's front: exact for all of them, or approximated for all."""
         reference, fronts = self.reference * self.signs, self.fronts * self.signs
-        return np.array([[pareto.hypervolume(front, reference) for front in row] for row in fronts])
+        return pareto.hypervolumes(fronts.reshape(-1, *fronts.shape[2:]), reference).reshape(self.shape)
 
     @property
     def best(self) -> Result:
-        """The best run, by the comparison rule or by hypervolume. Its `algorithm` has its settings."""
+        """The run with the best answer or hypervolume, whatever it cost. Its `algorithm` has its settings."""
         loss = -self.hypervolume if self.several_objectives else self.f * self.signs[0]
         configuration, seed = divmod(np.lexsort([loss.ravel(), self.violation.ravel()])[0], self.shape[1])
         return self[configuration, seed]
 
     @functools.cached_property
     def curves(self) -> tuple[np.ndarray, np.ndarray]:
-        """The histories' evaluations and best values. While nothing is feasible, the best is infinitely bad."""
-        worst = self.signs[0] * np.inf
-        best = self.gather(lambda r: np.where(r.history.violation == 0, r.history.best, worst), worst)
-        return self.gather(lambda results: results.history.evaluations, 0), best
+        """The histories' evaluations and best values, which for a stochastic problem are the generations' means."""
+        return self.gather(lambda results: results.history.evaluations, 0), self.logged("best")
+
+    @functools.cached_property
+    def generations_logged(self) -> np.ndarray:
+        """The generation of each entry of the histories."""
+        return self.gather(lambda results: results.history.generations, 0)
+
+    def logged(self, name: str) -> np.ndarray:
+        """Values of the objective from the histories: infinitely bad while nothing is feasible, or where all failed."""
+        values = self.gather(lambda r: np.where(r.history.violation == 0, getattr(r.history, name), np.nan))
+        values[np.isnan(values)] = self.signs[0] * np.inf
+        return values

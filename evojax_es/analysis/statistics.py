@@ -1,10 +1,11 @@
 """Statistics over seeds, in which a run without a feasible point stands as an infinitely bad value."""
 
+import functools
 import math
 
 import numpy as np
 
-_RESAMPLES = 10_000
+_MOST_SEEDS_COUNTED_EXACTLY = 25
 
 
 def quantiles(values: np.ndarray, shares: tuple[float, ...] = (0.25, 0.5, 0.75)) -> np.ndarray:
@@ -16,40 +17,97 @@ def quantiles(values: np.ndarray, shares: tuple[float, ...] = (0.25, 0.5, 0.75))
 
 
 def median_interval(values: np.ndarray, level: float) -> np.ndarray:
-    """The percentile bootstrap's interval for each row's median, as `[2, rows]`. The same values give the same one.
+    """An interval for each row's median, as `[2, rows]`, that covers at least 1 − `level` of the time. NaN if none can.
 
-    A resample's middle values are order statistics of uniform draws, so they are drawn directly, at any sample size.
+    Its ends are order statistics: whatever the distribution, the number of values below the median is binomial.
     """
-    count, generator = values.shape[1], np.random.default_rng(0)
-    lower = generator.beta((count + 1) // 2, count // 2 + 1, _RESAMPLES)
-    upper = lower if count % 2 else lower + (1 - lower) * generator.beta(1, count // 2, _RESAMPLES)
-    middles = np.minimum(np.stack([lower, upper]) * count, count - 1).astype(int)
-    return quantiles(np.sort(values, axis=1)[:, middles].mean(axis=1), (level / 2, 1 - level / 2))
+    count = values.shape[1]
+    steps = np.arange(1, count // 2 + 1)
+    log_ways = np.cumsum(np.log(np.append(1, (count + 1 - steps) / steps)))
+    depth = np.count_nonzero(np.cumsum(np.exp(log_ways - count * math.log(2))) <= level / 2)
+    return np.sort(values, axis=1)[:, [depth - 1, -depth]].T if depth else np.full((2, len(values)), np.nan)
 
 
 def mean_ranks(*keys: np.ndarray) -> np.ndarray:
     """Ranks from 1 by several keys of one shape, the most significant first. Ties share their mean rank."""
-    rows = np.stack([key.ravel() for key in keys], axis=1)
-    _, group, sizes = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
-    return (np.cumsum(sizes) - (sizes - 1) / 2)[group].reshape(keys[0].shape)
+    rows = np.stack([key.ravel() for key in keys])
+    order, ranks = np.lexsort(rows[::-1]), np.empty(rows.shape[1])
+    starts = np.flatnonzero(np.append(True, np.any(rows[:, order[1:]] != rows[:, order[:-1]], axis=0)))
+    sizes = np.diff(starts, append=len(order))
+    ranks[order] = np.repeat(starts + (sizes + 1) / 2, sizes)
+    return ranks.reshape(keys[0].shape)
 
 
-def chance_of_being_no_worse(losses: np.ndarray, best: np.ndarray) -> float:
-    """The one-sided p-value of Mann and Whitney's test, by the normal law corrected for ties and continuity."""
-    ranks = mean_ranks(np.concatenate([losses, best]))
-    spread = math.sqrt(len(losses) * len(best) / (len(ranks) - 1) * ranks.var())
-    excess = np.sum(ranks[: len(losses)] - ranks.mean())
-    return math.erfc((excess - 0.5) / spread / math.sqrt(2)) / 2 if spread else 1.0
+def rank_sum_test(losses: np.ndarray, rival: np.ndarray) -> float:
+    """The one-sided p-value of Mann and Whitney's test that `losses` are no larger than as many of a `rival`.
 
-
-def against_the_best(ranks: np.ndarray) -> tuple[int, np.ndarray]:
-    """The row with the least mean rank, and each row's p-value against it.
-
-    The best was picked after the fact, so any pair could have been tested: Holm's correction counts them all.
+    It is exact for few seeds, ties included. There the normal law's tail is too heavy by orders of magnitude.
     """
-    count, best = len(ranks), int(np.argmin(ranks.mean(axis=1)))
-    raw = np.array([2 * chance_of_being_no_worse(row, ranks[best]) for row in ranks])
+    count, ranks = len(losses), mean_ranks(np.concatenate([losses, rival]))
+    if count <= _MOST_SEEDS_COUNTED_EXACTLY:
+        doubled = (2 * ranks).astype(int)
+        return float(_chances_of_at_most(tuple(np.sort(doubled).tolist()))[doubled[count:].sum()])
+    if not len(gaps := np.diff(np.unique(ranks))):
+        return 1.0
+    # With ties, a rank sum moves in steps of more than 1, and the correction for continuity is half a step.
+    excess = np.sum(ranks[:count] - ranks.mean()) - gaps.min() / 2
+    return _normal_tail(excess / math.sqrt(count**2 / (2 * count - 1) * ranks.var()))
+
+
+@functools.lru_cache(maxsize=64)
+def _chances_of_at_most(ranks: tuple[int, ...]) -> np.ndarray:
+    """The distribution function of the sum of a random half of these sorted whole numbers."""
+    half = len(ranks) // 2
+    ways = np.zeros((half + 1, sum(ranks[half:]) + 1))  # by how many are taken, and their sum
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank]
+    return np.cumsum(ways[half]) / math.comb(len(ranks), half)
+
+
+def paired_test(losses: np.ndarray, rival: np.ndarray) -> float:
+    """The one-sided p-value of Brunner and Munzel's test in its paired form, which takes the variance from the seeds.
+
+    With many seeds it holds for unequal spreads, and for any dependence between runs of one seed. With few it is rash.
+    """
+    count, ranks = len(losses), mean_ranks(np.stack([losses, rival]))
+    # For each seed, the rival's runs that beat ours, less our runs that beat the rival's.
+    deficits = (ranks[0] - mean_ranks(losses)) - (ranks[1] - mean_ranks(rival))
+    excess = deficits.mean() / 2  # of the rival's runs that beat one of ours, over half of them
+    if excess <= 0 or not deficits.var():
+        return float(excess <= 0)
+    # Wallace's normal deviate for Student's t with count − 1 degrees of freedom.
+    return _normal_tail(math.sqrt((count - 1.5) * math.log1p(excess**2 / deficits.var())))
+
+
+def _normal_tail(deviate: float) -> float:
+    return math.erfc(deviate / math.sqrt(2)) / 2
+
+
+def against_the_best(*measures: np.ndarray) -> np.ndarray:
+    """For each configuration, the adjusted p-value of the hypothesis that no other is better by all these measures.
+
+    A measure is losses `[configuration, seed]`, or `[2, configuration, seed]` for the least and the most they can be.
+    Each configuration is tested against the one of least mean rank. That one is picked after the fact, so the p-value
+    is multiplied by the number of rivals, and Holm's correction then covers all configurations. Taking the largest
+    p-value of several tests (an intersection-union test) keeps the level whenever one of them does.
+    """
+    bounds = [np.broadcast_to(measure, (2, *measure.shape[-2:])) for measure in measures]
+    best = np.argmin(sum(mean_ranks(most).mean(axis=1) for _, most in bounds))
+    count = bounds[0].shape[1]
+    tests = [
+        [test(row, most[best]) for row in least] for least, most in bounds for test in (rank_sum_test, paired_test)
+    ]
+    raw = np.max(tests, axis=0) * (count - 1)
     raw[best] = np.inf
     order, adjusted = np.argsort(raw, kind="stable"), np.empty(count)
-    adjusted[order] = np.maximum.accumulate(raw[order] * np.maximum(math.comb(count, 2) - np.arange(count), 1))
-    return best, np.minimum(adjusted, 1)
+    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(count, 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def seeds_needed(configurations: int, level: float) -> int:
+    """The fewest seeds at which `against_the_best` can give a p-value below `level`."""
+    seeds = 1
+    while configurations * (configurations - 1) / math.comb(2 * seeds, seeds) >= level:
+        seeds += 1
+    return seeds

@@ -39,11 +39,9 @@ def axes(ax: Any, **options: Any) -> Any:
     return ax or plt.subplots(figsize=(6.4, 4.8), layout="constrained", subplot_kw=options)[1]
 
 
-def final_values(runs: Runs) -> tuple[np.ndarray, float]:
-    """What the runs are compared by, at equal evaluations, and the sign that makes it a loss."""
-    if runs.several_objectives:
-        return runs.hypervolume, -1.0
-    return summary.values_at(runs, summary.common_evaluations(runs, getattr(runs, "budget", None)))[0], runs.signs[0]
+def reading(runs: Runs) -> summary.Reading:
+    """What the summary compares the runs by."""
+    return summary.read(runs, getattr(runs, "budget", None))
 
 
 def each_series(runs: Runs) -> Iterator[Series]:
@@ -51,8 +49,8 @@ def each_series(runs: Runs) -> Iterator[Series]:
     labels, count = [tables.label(settings) for settings in getattr(runs, "configurations", [{}])], runs.shape[0]
     order, highlighted = list(range(count)), count
     if count > len(_COLOURS):
-        values, sign = final_values(runs)
-        order = np.argsort(statistics.quantiles(sign * values)[1], kind="stable").tolist()
+        compared = reading(runs)
+        order = np.argsort(statistics.quantiles(compared.sign * compared.values)[1], kind="stable").tolist()
         highlighted = _HIGHLIGHTED_AMONG_MANY
     for place, index in enumerate(order):
         if place < highlighted:

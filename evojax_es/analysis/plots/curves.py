@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evojax_es.analysis import statistics
+from evojax_es.analysis import statistics, summary
 from evojax_es.analysis.plots import canvas
 from evojax_es.analysis.runs import Runs
 
@@ -12,14 +12,18 @@ _POINTS = 256
 
 
 def convergence(subject: Any, *, ax: Any = None) -> Any:
-    """The best value so far: each configuration's median over seeds, in a band from quartile to quartile."""
+    """The best value so far: each configuration's median over seeds, in a band from quartile to quartile.
+
+    For a stochastic problem, each generation's mean value takes the place of the best.
+    """
     runs = canvas.as_runs(subject)
     if runs.several_objectives:
         raise ValueError("convergence needs one objective: for several, use plots.fronts")
     ax, medians = _bands(runs, *runs.curves, ax)
     if runs.signs[0] > 0 and canvas.spans_decades(medians):
         ax.set_yscale("log")
-    ax.set_ylabel("best f" + " (median and quartiles)" * (runs.shape[1] > 1))
+    measure = summary.POPULATION_MEAN if runs.stochastic else "best f"
+    ax.set_ylabel(measure + " (median and quartiles)" * (runs.shape[1] > 1))
     return canvas.finish(ax)
 
 

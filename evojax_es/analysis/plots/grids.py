@@ -31,7 +31,7 @@ def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any =
         raise ValueError(f"a heat map needs a sweep over two fields, and this one varies {', '.join(fields) or 'none'}")
     x = check_choice("x", x or next(name for name in fields if name != y), options=fields)
     y = check_choice("y", y or next(name for name in fields if name != x), options=[n for n in fields if n != x])
-    values, sign = canvas.final_values(sweep)
+    measure, sign, values, _, _, is_fair = canvas.reading(sweep)
     columns, rows = (list(dict.fromkeys(settings.get(name) for settings in sweep.configurations)) for name in (x, y))
     losses = np.full((len(rows), len(columns)), np.nan)
     for settings, loss in zip(sweep.configurations, statistics.quantiles(sign * values)[1], strict=True):
@@ -43,7 +43,7 @@ def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any =
     scale = colors.LogNorm(positive.min(), clip=True) if sign > 0 and canvas.spans_decades(shown) else None
     painted = np.ma.masked_invalid(np.maximum(shown, positive.min()) if scale else shown)
     image = ax.imshow(painted, cmap="viridis_r" if sign > 0 else "viridis", norm=scale, origin="lower", aspect="auto")
-    what = "median hypervolume" if sweep.several_objectives else "median f"
+    what = f"median {measure}" + " at unequal evaluations" * (not is_fair)
     ax.figure.colorbar(image, ax=ax, label=what + ", best over the other fields" * (len(fields) > 2))
     for (row, column), value in np.ndenumerate(shown) if shown.size <= _MOST_CELLS_WITH_TEXT else ():
         is_dark = np.isfinite(value) and image.to_rgba(float(painted[row, column]))[1] < 0.62
