@@ -7,11 +7,21 @@ import os
 import subprocess
 import sys
 import venv
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-ALSO_ON_ONE_CORE = ("sweep", "baselines", "objectives", "rank", "unique", "maps")
-TABLES = (*ALSO_ON_ONE_CORE, "genetic", "rank-other", "interfaces", "sizes", "operators", "scaling", "quality", "bbob")
+REQUIREMENTS = ROOT / "benchmarks/requirements.txt"
+ALSO_ON_ONE_CORE = ("sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "unique", "maps")
+TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "rank-other", "interfaces", "sizes", "operators")
+# Each is a module that makes its own table, with the libraries that it cannot do without.
+OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex")}
+TABLES = (*TIMED, *OTHERS)
+
+
+def has_requirements():
+    installed = {found.name.lower().replace("_", "-") for found in importlib.metadata.distributions()}
+    return installed >= {"evojax-es", *REQUIREMENTS.read_text().split()}
 
 
 def enter_own_environment():
@@ -20,65 +30,94 @@ def enter_own_environment():
     if not home.exists():
         venv.create(home, with_pip=True)
     python = str(home / "bin" / "python")
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "-e", ROOT, "-r", ROOT / "benchmarks/requirements.txt"], check=True
-    )
+    subprocess.run([python, "-m", "pip", "install", "-q", "-e", ROOT, "-r", REQUIREMENTS], check=True)
     os.execv(python, [python, "-m", "benchmarks", *sys.argv[1:]])
 
 
-def is_installed(contender):
-    library = contender.split()[0].lower()
-    return library in ("evojax-es", "plain") or importlib.util.find_spec(library) is not None
+def library_of(contender):
+    """The module that it needs, if it is a peer that is not written here."""
+    name = contender.split()[0].lower()
+    return None if name in ("evojax-es", "plain") else name
 
 
-def cores_for(table, installed):
-    """Each is a column of the table. `None` is all cores."""
-    if table == "genetic" and not installed:
-        return [1]  # XLA's threads make the peer several times slower, which would flatter us
-    return [None, 1] if table in ALSO_ON_ONE_CORE and not installed else [None]
+@cache
+def is_installed(library):
+    found = library is None or importlib.util.find_spec(library) is not None
+    if not found:
+        print(f"Skipping {library}, which is not installed.", file=sys.stderr)
+    return found
 
 
-def timed_table(table, only, cores):
-    from benchmarks import fronts, genetic, gpu, interfaces, maps, operators, report, strategies, timing
+def jobs_of(table, options):
+    """The table's jobs, each with the contenders that can take part."""
+    from benchmarks import fronts, genetic, gpu, interfaces, maps, operators, single_runs, strategies
+
+    for module in (strategies, single_runs, interfaces, fronts, genetic, maps, operators, gpu):
+        for job in module.jobs():
+            if job.table == table and options.only in job.name:
+                wanted = job.contenders | (job.gpu_peers if options.installed else {})
+                yield job._replace(contenders={name: wanted[name] for name in wanted if is_installed(library_of(name))})
+
+
+def timed_table(table, jobs, cores):
+    """Each of `cores` is a column of the table, and `None` is all of them."""
+    from benchmarks import report, timing
 
     crew, results = timing.Crew(), []
-    for job in (
-        job for module in (strategies, interfaces, fronts, genetic, maps, operators, gpu) for job in module.jobs()
-    ):
-        if job.table == table and only in job.name:
-            job = job._replace(contenders={name: one for name, one in job.contenders.items() if is_installed(name)})
+    try:
+        for job in jobs:
             measurements = [crew.measure(job, count, 0 if count else job.fresh_processes) for count in cores]
             results.append((job.name, measurements))
             print(job.name, *measurements, sep="\n  ", file=sys.stderr)
-    crew.dismiss()
+    finally:
+        crew.dismiss()
     if table in ("interfaces", "operators"):
         return report.matrix(results)
-    return results and report.table(results, exact=table.startswith("rank"))
+    if table == "first-call":
+        return report.first_calls(results)
+    return report.table(results, exact=table.startswith("rank"))
+
+
+def measure(table, options):
+    """The table above the machine that it was measured on, or None if nothing of it can be measured."""
+    from benchmarks import report
+
+    if table in OTHERS:
+        libraries = OTHERS[table]
+        text = all(map(is_installed, libraries)) and importlib.import_module(f"benchmarks.{table}").table()
+    else:
+        jobs = list(jobs_of(table, options))
+        libraries = sorted({library_of(name) for job in jobs for name in job.contenders} - {None})
+        cores = [None, 1] if table in ALSO_ON_ONE_CORE and not options.installed else [None]
+        text = jobs and timed_table(table, jobs, cores)
+    return f"{text}\n\n{report.machine(libraries)}" if text else None
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--table", action="append", choices=[*TABLES, "targets"], help="only this; may be repeated")
+    parser.add_argument(
+        "--table",
+        action="append",
+        choices=[*TABLES, "targets"],
+        help="only this, with the peers at hand; may be repeated",
+    )
     parser.add_argument("--only", default="", help="only the jobs with this in their name, leaving the page as it is")
-    parser.add_argument("--installed", action="store_true", help="install nothing, use all cores, and only print")
+    parser.add_argument(
+        "--installed",
+        action="store_true",
+        help="for a GPU: install nothing, add its peers, use all cores, and only print",
+    )
     options = parser.parse_args()
-    installed = {found.name.lower().replace("_", "-") for found in importlib.metadata.distributions()}
-    wanted = {"evojax-es", *(ROOT / "benchmarks/requirements.txt").read_text().split()}
-    if not options.installed and not installed >= wanted:
+    if not (options.table or options.installed or has_requirements()):
         enter_own_environment()
 
     from benchmarks import report
 
     for table in options.table or TABLES:
-        if table in ("scaling", "quality", "bbob"):
-            text = importlib.import_module(f"benchmarks.{table}").table()
-        else:
-            text = timed_table(table, options.only, cores_for(table, options.installed))
-        print(f"\n{table}\n\n{text or 'no job has that name'}", flush=True)
-        if not options.only and not options.installed and table in TABLES:
+        text = measure(table, options)
+        print(f"\n{table}\n\n{text or 'nothing to measure'}", flush=True)
+        if text and not options.only and not options.installed and table in TABLES:
             report.write(table, text)
-            report.write("machine", report.machine())
-    print(report.machine())
 
 
 if __name__ == "__main__":

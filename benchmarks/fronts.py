@@ -1,13 +1,15 @@
-"""Jobs with several objectives: ranking beside moocore, and whole runs beside three NSGA-IIs."""
+"""Jobs with several objectives: ranking beside moocore, and whole runs beside other NSGA-IIs."""
 
 from functools import partial
+from itertools import product
 
 import moocore
 import numpy as np
 
+from benchmarks import native
 from benchmarks.job import Job, Trial
 
-GENERATIONS = {128: 250, 1024: 50, 4096: 10}  # by population
+GENERATIONS = {100: 250, 1024: 50, 4096: 10}  # by population
 
 
 def points(kind, shape, turn):
@@ -43,19 +45,21 @@ def moocore_rank(kind, shape):
 
 
 def hypervolume(f):
-    return moocore.hypervolume(np.asarray(f, float), ref=[1.1] * 3)
+    return moocore.hypervolume(np.asarray(f, float), ref=[1.1] * np.shape(f)[1])
 
 
-def ours(name, population):
+def our_nsga2(name, population):
     import evojax_es as es
 
-    algorithm = es.MMES(offspring=population) if name == "MMES" else es.NSGA2(population)
+    problem, algorithm = getattr(es.problems, name)(), es.NSGA2(population)
     return Trial(
-        lambda turn: np.asarray(
-            es.run(es.problems.dtlz2(12), algorithm, seed=turn, generations=GENERATIONS[population]).f
-        ),
+        lambda turn: np.asarray(es.run(problem, algorithm, seed=turn, generations=GENERATIONS[population]).f),
         hypervolume,
     )
+
+
+def genoxide_nsga2(name, population, parallel):
+    return Trial(partial(native.nsga2, name, population, GENERATIONS[population], parallel), hypervolume)
 
 
 def torch_nsga2(library, population):
@@ -89,30 +93,19 @@ def torch_nsga2(library, population):
     return Trial(run, hypervolume, prepare)
 
 
-def pymoo_nsga2(population):
-    from pymoo.algorithms.moo.nsga2 import NSGA2
-    from pymoo.optimize import minimize
-    from pymoo.problems import get_problem
-
-    problem = get_problem("dtlz2", n_var=12, n_obj=3)
-    return Trial(
-        lambda turn: minimize(problem, NSGA2(population), ("n_gen", GENERATIONS[population] + 1), seed=turn).F,
-        hypervolume,
-    )
-
-
 def jobs():
-    for population, generations in GENERATIONS.items():
+    for name, (population, generations) in product(("zdt1", "dtlz2"), GENERATIONS.items()):
         contenders = {
-            **{f"evojax-es `{name}`": partial(ours, name, population) for name in ("NSGA2", "MMES")},
-            "EvoMO": partial(torch_nsga2, "evomo", population),
-            "EvoX": partial(torch_nsga2, "evox", population),
-            "pymoo": partial(pymoo_nsga2, population),
+            "evojax-es": partial(our_nsga2, name, population),
+            # Its threads pay on some of these jobs, and cost on others.
+            "genoxide": partial(genoxide_nsga2, name, population, False),
+            "genoxide in parallel": partial(genoxide_nsga2, name, population, True),
         }
-        if population != 1024:
-            # Several times slower than EvoMO, they would only add minutes.
-            del contenders["EvoX"], contenders["pymoo"]
-        yield Job("objectives", f"population {population:,}, {generations} generations", contenders, rounds=3)
+        # EvoX is several times slower than EvoMO, so one size of it is enough.
+        libraries = ("EvoMO", "EvoX") if population == 1024 else ("EvoMO",)
+        in_torch = {one: partial(torch_nsga2, one.lower(), population) for one in libraries if name == "dtlz2"}
+        title = f"{name.upper()}, population {population:,}, {generations} generations"
+        yield Job("objectives", title, contenders, rounds=5, gpu_peers=in_torch)
 
     usual = [(2048, 3), (2048, 5), (16_384, 2), (16_384, 3), (16_384, 5), (16_384, 10), (1024, 256, 3)]
     others = [("uniform", (201, 3)), ("one front", (5001, 3)), ("many fronts", (5001, 4)), ("many ties", (9999, 3))]

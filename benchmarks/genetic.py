@@ -1,13 +1,13 @@
-"""The genetic algorithms beside plain JAX and NumPy. The answer is the mean of the runs' best values."""
+"""The genetic algorithms beside genoxide, plain JAX and NumPy. The answer is the mean of the runs' best values."""
 
 from functools import partial
 
 import numpy as np
 
-from benchmarks import numpy_gas
+from benchmarks import native, numpy_gas
 from benchmarks.job import Job, Trial
 
-RUNS, POPULATION, LENGTH, GENERATIONS = 16, 256, 1024, 200
+GENERATIONS = 200
 
 
 def mean(values):
@@ -27,6 +27,11 @@ def our_ga(packed, runs, population, length):
     return our_sweep(
         lambda es: es.problems.onemax(length, packed), lambda es: es.GA(population), runs, generations=GENERATIONS
     )
+
+
+def genoxide_ga(packed, runs, population, length):
+    """Its built-in problem counts packed words, as ours does; NumPy gets booleans."""
+    return native.trial(partial(native.ga, packed, population, length, GENERATIONS), runs, mean)
 
 
 def plain_jax_ga(runs, population, length):
@@ -69,15 +74,14 @@ def on_the_trap(name, runs, length, evaluations):
 
 
 def jobs():
-    for shape in [(RUNS, POPULATION, LENGTH), (37, 90, 333)]:
+    for shape in [(1, 300, 900), (16, 256, 1024), (37, 90, 333)]:
         for packed in (False, True):
             name = "`GA`, " + " × ".join(f"{size:,}" for size in shape) + (", packed" if packed else ", booleans")
-            yield Job(
-                "genetic",
-                name,
-                {"evojax-es": partial(our_ga, packed, *shape), "plain JAX": partial(plain_jax_ga, *shape)},
-                rounds=3,
-            )
+            contenders = {
+                "evojax-es": partial(our_ga, packed, *shape),
+                "genoxide": partial(genoxide_ga, packed, *shape),
+            }
+            yield Job("genetic", name, contenders, rounds=5, gpu_peers={"plain JAX": partial(plain_jax_ga, *shape)})
     others = [(name, 100, 20_000) for name in ("GASOM", "ELOOMS", "SASADIPS")]
     for name, length, evaluations in [("GASOM", 32, 10_000), *others, ("GPS", 100, 50_000)]:
         shape = name, 64, length, evaluations

@@ -28,7 +28,7 @@ TESTS = {
     "algorithms": "test_strategies.py test_baselines.py test_genetic.py test_mating.py test_trees.py",
     "running": "test_run.py test_sweep.py test_files.py test_growing.py",
 }
-TABLES = ("targets", "sweep", "baselines", "objectives", "rank", "genetic", "maps")
+TABLES = ("targets", "sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "maps")
 
 
 def at_full_size(name):

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import evojax_es as es
-from benchmarks.job import Job, Trial
+from benchmarks.job import Job, Trial, with_one_seed
 from benchmarks.strategies import RIVALS, Work, looped, median, our_run, our_steps, our_sweep, rivals, scanned
 
 ON_BITS = "GA", "ClassicGA", "GASOM", "ELOOMS", "SASADIPS", "SASAPAS", "GPS", "ParameterlessGA"
@@ -53,11 +53,6 @@ def in_pymoo(work):
     return Trial(lambda turn: abs(minimize(problem, algorithm, ("n_gen", work.generations + 1), seed=turn).F), median)
 
 
-def with_one_seed(make_trial):
-    """Another seed may grow another population, whose program would compile in a round that counts as warm."""
-    return make_trial()._replace(prepare=lambda _: 0)
-
-
 def works():
     for name in (*RIVALS, "Restarts", "Polish"):
         yield name, Work(getattr(es, name)(), 17, 5000 if name == "OnePlusOneES" else 1000)
@@ -72,9 +67,12 @@ def jobs():
         many = brief._replace(runs=100, generations=max(brief.generations, work.generations // 5))
         pymoo = {"pymoo": partial(in_pymoo, work)} if name in ("GA", "NSGA2") else {}
         in_scan = {} if name in NOT_IN_SCAN else {"evojax-es `scan`": partial(scanned, our_steps, work)}
+        our_loop, their_loops = partial(looped, our_steps, brief), rivals(brief, looped)
+        if their_loops:
+            yield Job("loop", f"`{name}`", {"evojax-es": our_loop} | their_loops)
         groups = [
             {"evojax-es `run`": partial(our_run, work)} | in_scan | rivals(work) | pymoo,
-            {"evojax-es Python loop": partial(looped, our_steps, brief)} | rivals(brief, looped) | pymoo,
+            {"evojax-es Python loop": our_loop} | their_loops | pymoo,
             {"evojax-es Host objective": partial(our_run, brief, True)}
             | rivals(brief, partial(looped, host=True))
             | pymoo,

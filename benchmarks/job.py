@@ -1,6 +1,6 @@
 """What is timed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 
@@ -20,3 +20,9 @@ class Job(NamedTuple):
     contenders: dict[str, Callable[[], Trial]]
     fresh_processes: int = 0  # how many to time the first call in; with none, it follows the table's other jobs
     rounds: int = 9
+    gpu_peers: Mapping[str, Callable[[], Trial]] = {}  # far behind on a CPU, so timed only with `--installed`
+
+
+def with_one_seed(make_trial):
+    """Another seed may grow another population, whose program would compile in a round that counts as warm."""
+    return make_trial()._replace(prepare=lambda _: 0)

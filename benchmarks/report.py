@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import statistics
-from importlib.metadata import distributions
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
@@ -85,20 +85,35 @@ def matrix(results):
     return markdown(["", *columns, "Answers"], lines)
 
 
-def machine():
+def first_calls(results):
+    """A row for each contender of one job, with how many times as long as ours its first call takes."""
+    ((_, (timings,)),) = results
+    rows = [
+        [
+            name,
+            figure(one.first),
+            f"{figure(one.first / timings[OURS].first)}×",
+            figure(one.warm * 1e3),
+            figure(one.answer),
+        ]
+        for name, one in timings.items()
+    ]
+    return markdown(["Library", "First call, s", "Our speed-up", "Warm, ms", "Answer"], rows)
+
+
+def machine(libraries):
+    """What a table was measured on, with the versions of JAX and of these libraries."""
     import jax
 
     details = Path("/proc/cpuinfo").read_text()
     processor = re.search(r"model name\s*: (.*)", details)
     model = processor[1] if processor else platform.machine()
     vectors = " with AVX-512" if "avx512f" in details else " with AVX2" if "avx2" in details else ""
-    installed = {found.name.lower(): found.version for found in distributions()}
-    names = "jax", "evosax", "evox", "evomo", "torch", "pymoo", "moocore", "faiss-cpu", "fastersom", "cma"
-    libraries = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
-    return (
-        f"{len(os.sched_getaffinity(0))} cores of {model}{vectors}, JAX on: "
-        f"{jax.devices()[0].device_kind}. Python {platform.python_version()}, {libraries}."
-    )
+    card = "" if jax.default_backend() == "cpu" else f", and {jax.devices()[0].device_kind}"
+    # A module's name is not always its distribution's: faiss comes as faiss-cpu or faiss-gpu.
+    homes = packages_distributions()
+    versions = ", ".join(f"{name} {version(homes[name][0])}" for name in ("jax", *libraries))
+    return f"*{len(os.sched_getaffinity(0))} cores of {model}{vectors}{card}; {versions}.*"
 
 
 def write(name, text, page=PAGE):

@@ -1,4 +1,4 @@
-"""Single-objective jobs beside evosax, on Rosenbrock's function. The answer is the median of the runs' best values."""
+"""Jobs on Rosenbrock's function, beside evosax and genoxide. The answer is the median of the runs' best values."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import evojax_es as es
+from benchmarks import native
 from benchmarks.job import Job, Trial
 
 RIVALS = {
@@ -21,6 +22,18 @@ RIVALS = {
     "PGPE": ("PGPE",),
     "DE": ("DifferentialEvolution",),
     "PSO": ("PSO",),
+}
+NATIVE_RIVALS = {
+    "MMES": {
+        "Es": native.es,
+        "Es with one step": partial(native.es, step_sizes="one"),
+        "Cmaes, diagonal": partial(native.cmaes, covariance="diagonal"),
+    },
+    "CMAES": {"Cmaes": native.cmaes},
+    "SepCMAES": {"Cmaes, diagonal": partial(native.cmaes, covariance="diagonal")},
+    "OpenES": {"OpenEs": native.open_es},
+    "DE": {"De": native.de},
+    "PSO": {"Pso": native.pso},
 }
 
 
@@ -50,7 +63,7 @@ class Work(NamedTuple):
 
     @staticmethod
     def in_numpy(x):
-        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+        return np.sum(100 * (x[..., 1:] - x[..., :-1] ** 2) ** 2 + (1 - x[..., :-1]) ** 2, axis=-1)
 
     def resolved(self):
         return self.algorithm.resolve(self.problem().prepare()[0])
@@ -77,10 +90,10 @@ def our_run(work, host=False):
     )
 
 
-def our_steps(work):
-    """How a run starts, makes a generation and ends, through ask and tell."""
+def our_steps(work, host=False):
+    """How a run starts, makes a generation and ends, through ask and tell. On the host, NumPy takes a whole batch."""
     problem = work.problem()
-    evaluate = jax.jit(jax.vmap(problem.objective))
+    evaluate = (lambda x: work.in_numpy(np.asarray(x))) if host else jax.jit(jax.vmap(problem.objective))
 
     def generation(state):
         x, state = work.algorithm.ask(state)
@@ -163,23 +176,46 @@ def rivals(work, drive=scanned):
     return {f"evosax {name}": partial(drive, partial(evosax_steps, name), work) for name in names}
 
 
+def in_genoxide(make, work, **options):
+    ours = work.resolved()
+    # It stops at the end of a generation, so counting a lone first point would cost it one more than we make.
+    start = ours.initial_size if ours.initial_size > 1 else 0
+    one_run = native.like(ours, make, work.problem(), start + work.generations * ours.batch_size, **options)
+    return native.trial(one_run, work.runs, median)
+
+
+def native_rivals(work):
+    contenders = {}
+    for name, make in NATIVE_RIVALS.get(type(work.algorithm).__name__, {}).items():
+        if name.startswith("Cmaes") and work.algorithm.population_size > 100:
+            continue  # its time grows faster than the population, and is several times evosax's by here
+        alone = work.runs == 1  # then the cores share the run
+        make = partial(make, parallel_breeding=True) if alone else make
+        contenders[f"genoxide {name}"] = partial(in_genoxide, make, work, parallel=alone)
+    return contenders
+
+
 def job(table, name, work, ours=our_sweep, **options):
     contenders = {"evojax-es": partial(ours, work)} | rivals(work)
+    if table != "sizes":  # whose pytrees and constraints have no built-in problem
+        contenders |= native_rivals(work)
     return Job(table, f"`{type(work.algorithm).__name__}`, {name}", contenders, **options)
 
 
-def shaped(table, algorithm, runs, size, generations, variation="", **options):
+def shaped(table, algorithm, runs, size, generations, variation=""):
     name = f"{runs:,} × {algorithm.population_size:,} × {size:,}" + (variation and f", {variation}")
-    return job(table, name, Work(algorithm, size, generations, runs, variation), **options)
+    return job(table, name, Work(algorithm, size, generations, runs, variation), rounds=3)
 
 
 def jobs():
     usual = [(512, 16, 10, 200), (128, 128, 32, 100), (1, 16_384, 128, 30), (77, 45, 23, 150)]
     for runs, offspring, *rest in usual:
-        yield shaped("sweep", es.MMES(offspring=offspring, single_step=True), runs, *rest, fresh_processes=1)
-    for kind in (es.CMAES, es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
+        yield shaped("sweep", es.MMES(offspring=offspring), runs, *rest)
+    for runs, offspring, *rest in [(256, 10, 10, 300), *usual[:2]]:
+        yield shaped("cmaes", es.CMAES(offspring), runs, *rest)
+    for kind in (es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
         for runs, offspring, *rest in usual[:2]:
-            yield shaped("baselines", kind(offspring), runs, *rest, rounds=3)
+            yield shaped("baselines", kind(offspring), runs, *rest)
 
     for algorithm, *shape in [
         (es.SNES(4), 10_000, 1, 100),
@@ -196,5 +232,5 @@ def jobs():
         (es.MMES(offspring=53), 99, 21, 200, "awkward"),
         (es.CMAES(13), 99, 21, 200, "awkward"),
     ]:
-        yield shaped("sizes", algorithm, *shape, rounds=3)
+        yield shaped("sizes", algorithm, *shape)
     yield job("sizes", "a `run` of one generation", Work(es.DES(), 5, 1), our_run, rounds=25)

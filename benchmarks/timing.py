@@ -42,7 +42,7 @@ class Worker:
     def __init__(self, cores):
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(theirs,), daemon=True)
+        self._process = context.Process(target=serve, args=(theirs,))  # a daemon could start no pool
         # A child inherits the affinity, and its libraries size their thread pools by it as they load.
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, sorted(allowed)[:cores])
