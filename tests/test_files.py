@@ -27,7 +27,7 @@ SPHERE, DES = es.problems.sphere(3), es.DES()
 
 
 def assert_same(one, other):
-    jax.tree.map(np.testing.assert_array_equal, *(archive.read(archive.to_bytes(r.plain())) for r in (one, other)))
+    jax.tree.map(np.testing.assert_array_equal, *(archive.read(archive.to_bytes(r.plain()))[1] for r in (one, other)))
 
 
 @pytest.fixture
@@ -187,7 +187,7 @@ def test_a_full_disk_loses_nothing(path):
 
 
 def newer(_):
-    np.savez(buffer := io.BytesIO(), manifest=np.frombuffer(json.dumps({"format": 2}).encode(), np.uint8))
+    np.savez(buffer := io.BytesIO(), manifest=np.frombuffer(json.dumps({"format": 3}).encode(), np.uint8))
     return buffer.getvalue()
 
 
@@ -201,7 +201,7 @@ def newer(_):
         (bytes, {"problem": SPHERE.replace(space=es.Real(-1, 1, 3))}, "another problem"),
         (lambda data: data[:-100], {}, "truncated"),
         (lambda data: b"", {}, "truncated"),
-        (newer, {}, "newer format 2"),
+        (newer, {}, "newer format 3"),
     ],
 )
 def test_another_jobs_file_is_refused_and_left_alone(spoil, changes, message, path):

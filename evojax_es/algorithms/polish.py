@@ -14,7 +14,7 @@ from evojax_es.algorithms.distributions.cma import CMAES
 from evojax_es.core.algorithm import Algorithm, Wrapper, inner_algorithm
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import count, function, number, refusal
-from evojax_es.core.layout import Variables
+from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
 
@@ -41,11 +41,11 @@ class Polish(Wrapper):
 
     def defaults(self, task: Task) -> dict[str, Any]:
         optimizer = self.optimizer or optimizers.default()
-        return {"optimizer": optimizer, "learning_rate": 1.0 if _searches_a_line(optimizer) else 0.001}
+        return {"optimizer": optimizer, "learning_rate": 1.0 if _searches_a_line(optimizer, task.layout) else 0.001}
 
     def resolve(self, task: Task) -> Self:
         resolved = super().resolve(task)
-        if self.steps <= _MOST_LINE_SEARCH_TRIALS and _searches_a_line(resolved.optimizer):
+        if self.steps <= _MOST_LINE_SEARCH_TRIALS and _searches_a_line(resolved.optimizer, task.layout):
             raise refusal("Polish.steps", self.steps, f"above {_MOST_LINE_SEARCH_TRIALS} for a line search")
         return resolved
 
@@ -66,7 +66,7 @@ class Polish(Wrapper):
         """The polished answer, the evaluations made and the failures. It ends early at a feasible value ≤ `goal`."""
         box, optimizer = Box(task.layout), optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         unit = jnp.where(box.scale > 0, box.scale, 1)
-        longest_step = 1 + _MOST_LINE_SEARCH_TRIALS * _searches_a_line(self.optimizer)
+        longest_step = 1 + _MOST_LINE_SEARCH_TRIALS * _searches_a_line(self.optimizer, task.layout)
 
         def loss(point: Array, number: Array) -> tuple[Array, Population]:
             x = point * unit
@@ -95,13 +95,17 @@ class Polish(Wrapper):
         return lax.while_loop(goes_on, step, (start, optimizer.init(start), answer, jnp.int32(0), jnp.int32(0)))[2:]
 
 
-def _line_search_trials(state: Any) -> Any:
+def _line_search_trials(state: Any, default: Any = 0) -> Any:
     import optax
 
-    return optax.tree.get(state, "num_linesearch_steps", default=0)
+    return optax.tree.get(state, "num_linesearch_steps", default=default)
 
 
-@functools.cache
-def _searches_a_line(optimizer: Callable[..., Any]) -> bool:
-    state = jax.eval_shape(lambda: optimizers.build(optimizer, 1.0).init(jnp.zeros(1)))
-    return isinstance(_line_search_trials(state), jax.ShapeDtypeStruct)
+def _searches_a_line(optimizer: Callable[..., Any], layout: Layout) -> bool:
+    return _trials.eval_shape(optimizer, layout) is not None
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _trials(optimizer: Callable[..., Any], layout: Layout) -> Array | None:
+    """Only traced, so that JAX remembers the answer."""
+    return _line_search_trials(optimizers.Optimizer(optimizer, 1.0, layout).init(jnp.zeros(layout.count())), None)

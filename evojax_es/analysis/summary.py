@@ -7,6 +7,7 @@ import numpy as np
 from evojax_es.analysis import statistics
 from evojax_es.analysis.runs import Runs
 from evojax_es.core.fields import check_count, check_number
+from evojax_es.running.monitor import RUNNING_MEAN_GENERATIONS
 from evojax_es.running.status import Status
 
 # A run that ended for one of these reasons would have got no further with more evaluations.
@@ -15,7 +16,6 @@ _NEARLY_EQUAL = 0.95
 # One generation's mean is noisy, so the means are averaged over this last share of the evaluations.
 _AVERAGED_SHARE = 0.1
 # As in the stopping rule, a running mean of fewer generations reaches no target.
-_LEAST_GENERATIONS_AVERAGED = 20
 
 POPULATION_MEAN = "population mean"
 
@@ -159,7 +159,7 @@ def _time_to(runs: Runs, target: float, made: np.ndarray) -> tuple[np.ndarray, n
     watched = runs.logged("running_mean") if runs.stochastic else best
     reached = (runs.signs[0] * watched <= goal) & (counts <= made[..., None])
     if runs.stochastic:
-        reached &= runs.generations_logged >= _LEAST_GENERATIONS_AVERAGED
+        reached &= runs.generations_logged >= RUNNING_MEAN_GENERATIONS
     hit, first = reached.any(axis=2), reached.argmax(axis=2)
     latest = np.where(hit, _at(first, counts), made)
     # A run that stopped at the target logged that very generation.

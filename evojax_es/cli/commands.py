@@ -12,13 +12,15 @@ import typer
 
 from evojax_es.analysis.sweep import Sweep, load, sweep
 from evojax_es.cli import arguments, catalog, errors, folder, output
+from evojax_es.core import precision
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.problem import Problem
 from evojax_es.running.budget import Budget
-from evojax_es.running.grid import with_fields
 from evojax_es.running.defaults import default_algorithm
+from evojax_es.running.grid import with_fields
 from evojax_es.running.result import Result
 from evojax_es.running.run import run
+from evojax_es.running.storage import checkpoint
 
 app = typer.Typer(help="Evolutionary optimization in JAX.", add_completion=False, rich_markup_mode=None)
 
@@ -43,12 +45,15 @@ _FIELDS = (
 )
 
 
-def _algorithms(problem: Problem, names: list[str], settings: dict[str, Any]) -> list[Algorithm] | None:
-    """`None` leaves the choice to `run` or `sweep`, which know the budget and the checkpoint."""
-    if not names and not settings:
-        return None
-    chosen = [arguments.algorithm_from(name) for name in names] or [default_algorithm(problem.prepare()[0])]
-    return [with_fields(algorithm, settings) for algorithm in chosen]
+def _algorithms(problem: Problem, names: list[str], given: dict[str, Any]) -> list[Algorithm] | None:
+    """`None` leaves the choice to `run` or `sweep`."""
+    settings, chosen = arguments.settings(given["settings"] or []), list(map(arguments.algorithm_from, names))
+    if settings and not chosen:
+        saved = given["out"] and Path(given["out"], folder.SAVED)
+        stored = checkpoint.read(saved) if saved and saved.exists() else {}
+        budget = stored.get("default_budget", Budget(evaluations=given["evaluations"]).evaluations)
+        chosen = [default_algorithm(precision.prepare(problem).task, budget)]
+    return [with_fields(algorithm, settings) for algorithm in chosen] or None
 
 
 def _report(context: typer.Context, names: list[str], work: Callable[..., Any], **options: Any) -> None:
@@ -61,7 +66,7 @@ def _report(context: typer.Context, names: list[str], work: Callable[..., Any], 
         # What the user's own code prints must not mix with the answer.
         with contextlib.redirect_stdout(sys.stderr):
             problem = arguments.problem_from(given["name"], given["size"])
-            chosen = _algorithms(problem, names, arguments.settings(given["settings"] or []))
+            chosen = _algorithms(problem, names, given)
             algorithm = chosen[0] if chosen and work is run else chosen
             done = work(problem, algorithm, checkpoint=folder.checkpoint_in(out), **options)
     except (Exception, KeyboardInterrupt) as error:

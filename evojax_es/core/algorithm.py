@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core import points, precision, steps
-from evojax_es.core.comparison import Population, Score, take, where
+from evojax_es.core import plateaus, points, precision, steps
+from evojax_es.core.comparison import Population
 from evojax_es.core.fields import check_choice, refusal
 from evojax_es.core.layout import KINDS
 from evojax_es.core.node import Node
@@ -149,21 +149,11 @@ class Algorithm(Node):
         """
         return search
 
-    def leave_plateau(self, task: Task, search: Any, offspring: Score, best: Population) -> Any:
-        """A generation of equal scores shows no way. Below the best so far, go back there with shorter steps.
-
-        Level with it, the steps may be lost in rounding, so those without a range grow.
-        """
-        if type(self).refocus is Algorithm.refocus:
-            return search
-        layout, first, is_tied = task.layout, take(offspring, 0), offspring.is_tied()
-        # Discrete candidates often tie, by being the same.
-        is_lost = is_tied & best.score.beats(first) & (first.failed | ("real" in layout.kinds))
-        if "real" not in layout.kinds or layout.has_range.all():
-            return where(is_lost, self.refocus(task, search, best, jnp.asarray(0.5, float)), search)
-        is_flat = is_tied & first.no_worse_than(best.score) & ~first.failed
-        factors = jnp.where(is_lost, 0.5, np.where(layout.has_range, 1.0, 2.0)).astype(float)
-        return where(is_lost | is_flat, self.refocus(task, search, best, factors), search)
+    def steer(self, task: Task, search: Any, offspring: Population, best: Population) -> Any:
+        """The state after `update`, given the best candidate so far. For one objective without noise."""
+        return (
+            search if type(self).refocus is Algorithm.refocus else plateaus.leave(self, task, search, offspring, best)
+        )
 
     def survivors(self, task: Task, search: Any, latest: Population) -> Population:
         """The answer where best-so-far is none: for several objectives, or (its best row) for a stochastic one."""

@@ -127,8 +127,10 @@ class Score(Node):
         valid = ~self.failed
         count = jnp.sum(valid.astype(self.objectives.dtype))
         # Summed first, so that whole values give equal means exactly.
-        means = jax.tree.map(lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation))
-        return Score.of(*means, None if self.remainder is None else jnp.zeros_like(self.remainder[0]))
+        mean, violation = jax.tree.map(
+            lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation)
+        )
+        return Score.of(mean, violation, None if self.remainder is None else jnp.zeros_like(self.remainder[0]))
 
     def is_tied(self) -> Array:
         """Whether all rows are equal, for one objective."""

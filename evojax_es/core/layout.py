@@ -135,6 +135,11 @@ class Layout(Node):
         return jnp.where(has_range, high - low, scale) if has_range.any() else scale
 
     @property
+    def widening(self) -> Array:
+        """For each real, the factor that takes a scale from `x0` up to 1, in case that guess was far too small."""
+        return jnp.where(self.has_range | self.has_scale, 1, jnp.maximum(1 / self.real_scale, 1))
+
+    @property
     def integer_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each integer's low and high bound."""
         low, high = self._per_variable("integer", lambda s: s.low), self._per_variable("integer", lambda s: s.high)

@@ -74,7 +74,8 @@ class Floats:
 
 
 def _is_float(atom: Any) -> bool:
-    return isinstance(atom, Literal) and not atom.aval.shape and jnp.issubdtype(atom.aval.dtype, jnp.floating)
+    aval: Any = atom.aval if isinstance(atom, Literal) else None
+    return aval is not None and not aval.shape and jnp.issubdtype(aval.dtype, jnp.floating)
 
 
 def _is_simple_power(equation: JaxprEqn) -> bool:

@@ -74,6 +74,8 @@ def _sizes(space: Real, points: Any, xp: Any) -> Any:
     low, high = (xp.broadcast_to(bound, points.shape) for bound in (space.low, space.high))
     from_bound = xp.where(xp.isfinite(high - low), xp.inf, xp.minimum(points - low, high - points))
     sizes = xp.minimum(abs(points), from_bound).max(axis=0).reshape(-1)
+    # No smaller than steps can grow back from.
+    sizes = xp.where(sizes > 0, xp.maximum(sizes, float(jnp.finfo(jnp.result_type(float)).tiny) ** 0.4), 0)
     typical = xp.sort(sizes)[len(sizes) // 2]
     return xp.where((sizes < typical) & (sizes * _CHANCE_MARGIN * len(sizes) > typical), typical, sizes)
 

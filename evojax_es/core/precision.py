@@ -214,6 +214,6 @@ def check_bounds(layout: Layout) -> None:
 def _is_beyond(space: Real, dtype: Any) -> bool:
     info, (low, high) = np.finfo(dtype), (abs(space.low), abs(space.high))
     # A step must still be a normal number when it is a small share of the range.
-    least = np.where(space.log, low / float(info.tiny), np.maximum(low, high) * float(info.eps) / float(info.tiny))
+    smallest = np.where(space.log, low, np.maximum(low, high) * float(info.eps))
     too_large = any(np.any(np.isfinite(size) & (size > float(info.max) / 8)) for size in (low, high))
-    return too_large or bool(np.any((least > 0) & (least < 1)))
+    return too_large or bool(np.any((smallest > 0) & (smallest < float(info.tiny))))

@@ -46,7 +46,7 @@ class TracedObjective(Node):
 
         def total(reals: Array, data: Sequence[Any], words: Array) -> Array:
             arrays = self._inputs(task.layout.decode(Variables(reals)))
-            values = self.program(*data, arrays, words if task.stochastic else None)  # type: ignore[call-arg]
+            values = self.program(data[0], data[1], arrays, words if task.stochastic else None)
             return sum(jnp.sum(leaf).astype(float) for leaf in jax.tree.leaves(values))  # type: ignore[return-value]
 
         inputs = jax.ShapeDtypeStruct((task.layout.count(),), jnp.result_type(float)), np.zeros(2, np.uint32)

@@ -246,7 +246,8 @@ class PartlyFixed(Space):
         """The inverse of `pick`, with the other variables taken from `fixed`."""
         is_free, shape = np.frombuffer(self.is_free, bool), (*free.shape[:-1], *self.value_shape)
         spread = free[..., np.maximum(np.cumsum(is_free) - 1, 0)].reshape(shape)
-        return jnp.where(*(jnp.broadcast_to(a, shape) for a in (is_free.reshape(self.value_shape), spread, fixed)))
+        mask = np.broadcast_to(is_free.reshape(self.value_shape), shape)
+        return jnp.where(mask, spread, jnp.broadcast_to(fixed, shape))
 
     def decode(self, variables: Array) -> Array:
         whole, shape = self.whole, (*variables.shape[:-1], *self.value_shape)

@@ -77,7 +77,7 @@ def tell_offspring(algorithm: "Algorithm", state: State, score: Score) -> State:
     search = algorithm.update(state.task, state.search, offspring, state.asked.notes)
     answer = _answer(algorithm, state.task, search, offspring, state.answer)
     if state.task.objectives == 1 and not state.task.stochastic:
-        search = algorithm.leave_plateau(state.task, search, offspring.score, answer)
+        search = algorithm.steer(state.task, search, offspring, answer)
     counts = _count(state.counts, score, state.live, generations=1)
     return state.replace(search=search, answer=answer, counts=counts, asked=None)
 
@@ -118,8 +118,8 @@ def ask(algorithm: "Algorithm", state: State) -> tuple[Any, State]:
 
 def tell(algorithm: "Algorithm", state: State, values: Any) -> State:
     """The state that has learned these values."""
-    state, *told = _received(state, values)
-    return state.replace(asked=None, **_tell(algorithm, state, *told))
+    state, received, remainder = _received(state, values)
+    return state.replace(asked=None, **_tell(algorithm, state, received, remainder))
 
 
 def _received(state: State, values: Any) -> tuple[State, Evaluation, np.ndarray | None]:
@@ -180,7 +180,7 @@ def _ask(algorithm: "Algorithm", state: State) -> tuple[list[Any], dict[str, Any
 
 
 @compiled()
-def _tell(algorithm: "Algorithm", state: State, values: Evaluation, remainder: Array | None) -> dict[str, Any]:
+def _tell(algorithm: "Algorithm", state: State, values: Evaluation, remainder: Any) -> dict[str, Any]:
     if state.asked is None:
         raise ValueError("tell needs the state that ask returned, and each ask takes one tell")
     algorithm = algorithm.resolve(state.task).for_budget(None)

@@ -27,7 +27,9 @@ def as_evaluation(values: Any) -> Evaluation:
 
 def widen_failures(values: Evaluation, objectives: int) -> Evaluation:
     """A batch in which every candidate gave a bare NaN, with a column for each objective."""
-    if objectives > 1 and isinstance(f := values.objectives, np.ndarray) and f.ndim == 1 and not np.isfinite(f).any():
+    f = values.objectives
+    is_narrow = objectives > 1 and isinstance(f, np.ndarray) and f.ndim > 0 and f.size == len(f)
+    if is_narrow and not np.isfinite(f).any():
         return Evaluation(np.full((len(f), objectives), np.nan))
     return values
 

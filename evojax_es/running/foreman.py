@@ -49,7 +49,7 @@ class Foreman:
     def __init__(self, plan: Plan, workers: list[Any], bar: Bar, about_sweep: dict[str, Any] | None) -> None:
         self._plan, self._bar, self._about_sweep, self._file = plan, bar, about_sweep, plan.setup.checkpoint
         self._with_others = bool(about_sweep) and jax.process_count() > 1
-        self._ownership = self._file and Ownership(plan.setup, plan.seeds, "sweep" if about_sweep else "run")
+        self._ownership = Ownership(plan.setup, plan.seeds, "sweep" if about_sweep else "run") if self._file else None
         self._blocks = plan.blocks(
             len(workers), self._file.content["blocks"] if self._file and self._file.content else []
         )

@@ -14,7 +14,7 @@ from evojax_es.core.state import State
 from evojax_es.running.budget import ENDLESS, Limits
 from evojax_es.running.status import Status
 
-_RUNNING_MEAN_GENERATIONS = 20
+RUNNING_MEAN_GENERATIONS = 20
 _LEAST_STALE_TO_CONVERGE = 100
 _DIVERGED_BEYOND = 1e15
 _MOST_SIZE_OVER_VARIATION = 8  # beyond this, float32 shows less than a millionth of the variation
@@ -72,7 +72,7 @@ class Monitor(Node):
 
     def _running_mean(self, state: State, generation: Array) -> Score:
         before = self.level.objectives
-        weight = 1 / (jnp.minimum(generation, _RUNNING_MEAN_GENERATIONS - 1) + 1).astype(float)
+        weight = 1 / (jnp.minimum(generation, RUNNING_MEAN_GENERATIONS - 1) + 1).astype(float)
         blended = jnp.where(jnp.isfinite(before), before + weight * (self.mean - before), self.mean)
         return Score(jnp.where(jnp.isnan(blended), before, blended), state.answer.score.violation)
 
@@ -85,7 +85,7 @@ class Monitor(Node):
         """The first stopping rule that holds, or `RUNNING`."""
         target = limits.goal(state.task)
         # A mean of a few noisy values could reach the target by luck.
-        trusted = generation >= (_RUNNING_MEAN_GENERATIONS if state.task.stochastic else 0)
+        trusted = generation >= (RUNNING_MEAN_GENERATIONS if state.task.stochastic else 0)
         return _first(
             {
                 Status.TARGET: trusted & self.level.feasible & (self.level.objectives[0] <= target),

@@ -35,11 +35,11 @@ _lock = threading.Lock()
 
 
 @functools.lru_cache(MOST_JOBS)
-def _kept(_signature: Hashable, *functions: Compiled[..., Any]) -> Programs:
+def _kept(_signature: Hashable, *functions: Any) -> Programs:
     return Programs(*functions)
 
 
-def programs_for(signature: Hashable, *functions: Compiled[..., Any]) -> Programs:
+def programs_for(signature: Hashable, *functions: Any) -> Programs:
     """These functions, compiled for the blocks with this signature."""
     with _lock:
         return _kept(signature, *functions)

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -34,8 +34,9 @@ def seed_words(seed: Any) -> Any:
 def words_of_seeds(seeds: Any, configurations: int) -> np.ndarray:
     """`[seeds, 2]`, for a count of seeds or a list of them, which each of so many configurations takes."""
     is_list = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) > 0
-    listed, most = seeds if is_list else range(check_count("seeds", seeds)), MOST_RUNS // configurations
-    if not isinstance(listed, Sized):
+    listed: Any = seeds if is_list else range(check_count("seeds", seeds))
+    most = MOST_RUNS // configurations
+    if not hasattr(listed, "__len__"):
         listed = list(itertools.islice(listed, most + 1))
     if len(listed[: most + 1] if isinstance(listed, range) else listed) > most:
         raise ValueError(f"a sweep makes at most {MOST_RUNS:,} runs, which here allows {most:,} seeds: split it up")

@@ -6,6 +6,7 @@ matrix M near the identity, and A ← A·chol(M). That is the same C, with half 
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -124,17 +125,20 @@ class CMAES(base.Distribution):
 
     def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
         box = Box(task.layout)
-        search = search.replace(mean=box.encode(best.variables))
-        if factors.ndim or box.is_integer.any():
-            return self._within_limits(box, search, box.per_variable(factors))
-        return search.replace(step=stretched(search.step, factors))
+        # What it learned from failures alone is chance.
+        factor = where(best.score.failed, self._identity(box.size), search.factor)
+        search = search.replace(mean=box.encode(best.variables), factor=factor)
+        if not factors.ndim and not box.is_integer.any():
+            return search.replace(step=search.step * factors)
+        widening = box.per_variable(task.layout.widening) if factors.ndim else 1
+        return self._within_limits(box, search, lambda steps: stretched(steps, box.per_variable(factors), widening))
 
-    def _within_limits(self, box: Box, search: Search, factors: Array | None = None) -> Search:
+    def _within_limits(self, box: Box, search: Search, change: Callable[[Array], Array] = lambda d: d) -> Search:
         """The mean folded into the box, and each variable's deviation within its limits, by scaling A's rows."""
         rows = search.factor.reshape(box.size, -1)
         least_share = float(jnp.finfo(rows.dtype).tiny) ** 0.4  # so that its square is far from underflow
         norms = jnp.maximum(jnp.linalg.norm(rows, axis=1), least_share)
-        deviations = search.step * norms if factors is None else stretched(search.step * norms, factors)
+        deviations = change(search.step * norms)
         if box.is_integer.any():
             deviations = jnp.where(
                 box.is_integer, jnp.maximum(deviations, self.min_integer_step / box.scale), deviations

@@ -112,5 +112,5 @@ class PGPE(GradientFollower):
         return slope * steps
 
     def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
-        steps = base.limit(stretched(search.steps, factors), Box(task.layout))
+        steps = base.limit(stretched(search.steps, factors, 1), Box(task.layout))
         return search.replace(mean=best.variables.real, steps=steps)

@@ -46,4 +46,6 @@ class SNES(base.Distribution):
 
     def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
         box = Box(task.layout)
-        return Search(box.encode(best.variables), base.limit(stretched(search.steps, factors), box))
+        return Search(
+            box.encode(best.variables), base.limit(stretched(search.steps, factors, task.layout.widening), box)
+        )

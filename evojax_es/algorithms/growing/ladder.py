@@ -103,7 +103,7 @@ class Ladder(Wrapper):
         """Factors for the steps of a population that starts now, one for each real, if they are not all 1."""
         return None
 
-    def steer(self, task: Task, climb: Climb, level: int, offspring: Score, best: Population) -> Any:
+    def steer_level(self, task: Task, climb: Climb, level: int, offspring: Population, best: Population) -> Any:
         """The level's state after a generation, given the best candidate of the whole run."""
         return climb.levels[level].search
 
@@ -237,9 +237,9 @@ class Rung(Algorithm):
         factors = self.ladder.first_steps(task, climb)
         return search if factors is None else self.inner.refocus(task, search, population.best(), factors)
 
-    def leave_plateau(self, task: Task, search: Climb, offspring: Score, best: Population) -> Climb:
+    def steer(self, task: Task, search: Climb, offspring: Population, best: Population) -> Climb:
         bred = jax.tree.map(lambda array: array[: self.inner.batch_size], offspring)
-        return search.with_search(self.level, self.ladder.steer(task, search, self.level, bred, best))
+        return search.with_search(self.level, self.ladder.steer_level(task, search, self.level, bred, best))
 
     def propose(self, key: Array, task: Task, search: Climb) -> Batch:
         inner, (birth_key, key) = self.inner, random.split(key, 2)

@@ -7,6 +7,7 @@ from jax import Array
 
 from evojax_es.algorithms.distributions.cma import CMAES
 from evojax_es.algorithms.growing.ladder import Climb, Ladder, Turn, growing_sizes
+from evojax_es.core import plateaus
 from evojax_es.core.algorithm import Algorithm, inner_algorithm
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import count, fixed_number, refusal
@@ -63,23 +64,21 @@ class Restarts(Ladder):
         layout, restarts = task.layout, climb.plan.restarts
         if layout.guess is None:
             return None
-        is_guessed, unit = layout.guess > 0, layout.real_scale
-        narrowed = is_guessed & layout.has_range & (restarts == 0)
-        widened = is_guessed & ~layout.has_range & ~layout.has_scale & (restarts % 2 == 1)
-        factors = jnp.where(narrowed, jnp.minimum(_MOST_RANGE_OVER_GUESS * layout.guess / unit, 1), 1)
-        return jnp.where(widened, jnp.maximum(1 / unit, 1), factors)
+        narrowing = jnp.minimum(_MOST_RANGE_OVER_GUESS * layout.guess / layout.real_scale, 1)
+        first = jnp.where((layout.guess > 0) & layout.has_range, narrowing, 1)
+        return jnp.where(restarts == 0, first, jnp.where(restarts % 2 == 1, layout.widening, 1))
 
-    def steer(self, task: Task, climb: Climb, level: int, offspring: Score, best: Population) -> Any:
+    def steer_level(self, task: Task, climb: Climb, level: int, offspring: Population, best: Population) -> Any:
         """Only the start that found the best candidate goes back to it."""
         inner, search, attempt = self.at(level).inner, climb.levels[level].search, climb.plan
         found_it = attempt.record.no_worse_than(best.score) | _alike(attempt.record, best.score)
-        steered = where(found_it, inner.leave_plateau(task, search, offspring, best), search)
+        steered = where(found_it, inner.steer(task, search, offspring, best), search)
         if task.layout.guess is None:
             return steered
         # Until something beats `x0`, the steps are too long for it. The later starts search widely.
         is_unbeaten = jnp.all(best.variables.real[None] == climb.origin) & (attempt.restarts == 0)
         is_too_wide = is_unbeaten & best.score.beats(attempt.latest)
-        return where(is_too_wide, inner.refocus(task, search, best, jnp.asarray(0.5, float)), steered)
+        return where(is_too_wide, inner.refocus(task, search, best, jnp.asarray(plateaus.SHRINK, float)), steered)
 
     def schedule(self, task: Task, climb: Climb, turn: Turn) -> Climb:
         attempt, inner = climb.plan, self.at(turn.level).inner

@@ -37,7 +37,6 @@ class MMES(Algorithm):
 
     kinds = KINDS
     several_objectives = True
-    follows_guess = True
 
     parents: int = count(None, "The population, μ. Default: λ/7, or λ.")
     offspring: int = count(None, "Candidates in each generation, λ. Default: 100; given `parents`, 7μ, or μ.")
@@ -64,6 +63,10 @@ class MMES(Algorithm):
             "step_recombination": "none" if several else "intermediate",
         }
 
+    @property
+    def follows_guess(self) -> bool:  # type: ignore[override]
+        return not self.single_step
+
     def resized(self, size: int) -> Self:
         return self.replace(offspring=size, parents=max(1, round(self.parents * size / self.offspring)))
 
@@ -83,6 +86,9 @@ class MMES(Algorithm):
             n = task.layout.count(kind)
             step = self.step_size if kind in ("real", "integer") else min(1 / n, 0.5)
             first_steps[kind] = jnp.full((self.parents, 1 if self.single_step else n), step, float)
+        if task.layout.guess is not None:
+            # Every second parent doubts a tiny guess, and selection shows which are right.
+            first_steps["real"] = first_steps["real"].at[1::2].multiply(task.layout.widening[None])
         return Individuals(population, first_steps, jnp.zeros(self.parents, jnp.int32))
 
     def propose(self, key: Array, task: Task, search: Individuals) -> Batch:
@@ -132,7 +138,8 @@ class MMES(Algorithm):
         copies = jax.tree.map(lambda array: jnp.broadcast_to(array, (self.parents, *array.shape)), best)
         new_steps = dict(search.steps)
         if "real" in new_steps:
-            new_steps["real"] = steps.stretched(new_steps["real"], factors.max() if self.single_step else factors)
+            limits = (factors.min(), 1) if self.single_step else (factors, task.layout.widening)
+            new_steps["real"] = steps.stretched(new_steps["real"], *limits)
         return Individuals(copies, new_steps, jnp.zeros_like(search.age))
 
     def survivors(self, task: Task, search: Individuals, latest: Population) -> Population:

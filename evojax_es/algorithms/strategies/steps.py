@@ -24,9 +24,10 @@ def limit(steps: Array, layout: Layout, floor: ArrayLike = 0.0) -> Array:
     return jnp.minimum(jnp.maximum(steps, jnp.maximum(floor, info.tiny / info.eps)), cap)
 
 
-def stretched(steps: Array, factors: Array) -> Array:
-    """Steps times factors. Those of a variable that has no effect would grow without end."""
-    return jnp.minimum(steps * jnp.broadcast_to(factors, steps.shape), jnp.maximum(steps, _WIDEST_ON_A_PLATEAU))
+def stretched(steps: Array, factors: Array, widening: ArrayLike) -> Array:
+    """Steps times factors, within a limit: those of a variable that has no effect would grow without end."""
+    factors, widest = (jnp.broadcast_to(one, steps.shape) for one in (factors, _WIDEST_ON_A_PLATEAU * widening))
+    return jnp.minimum(steps * factors, jnp.maximum(steps, widest))
 
 
 def move(x: Array, steps: Array, normal: Array, layout: Layout) -> Array:

@@ -1,5 +1,6 @@
 """What a checkpoint belongs to, apart from its objective, as digests that any process and any JAX agree on."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -72,12 +73,14 @@ def _code_of(function: Any) -> Iterator[Any]:
     elif not inspect.isfunction(function):
         yield getattr(function, "__name__", type(function).__name__)
     else:
-        seen = inspect.getclosurevars(function)
-        is_known = function.__module__.partition(".")[0] in ("jax", "optax")
-        read = seen.nonlocals if is_known else {**seen.globals, **seen.nonlocals}
+        code, is_known = function.__code__, (function.__module__ or "").partition(".")[0] in ("jax", "optax")
+        read = {} if is_known else {name: function.__globals__.get(name) for name in code.co_names}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # an empty cell
+                read[name] = cell.cell_contents
         kinds = int, float, np.ndarray, jax.Array, types.FunctionType, functools.partial
         yield {name: value for name, value in read.items() if isinstance(value, kinds)}
-        yield function.__qualname__ if is_known else (function.__defaults__, _instructions(function.__code__))
+        yield function.__qualname__ if is_known else (function.__defaults__, _instructions(code))
 
 
 def _instructions(code: Any) -> Any:

@@ -83,7 +83,7 @@ class Probes:
         new, old = self._losses(np.stack([probe.values, held]), form).tolist()
         return new < old
 
-    def at(self, arrays: Sequence[Any], words: np.ndarray = _FIXED_KEY) -> Probe:
+    def at(self, arrays: Sequence[Any], words: Any = _FIXED_KEY) -> Probe:
         """Evaluate one point."""
         setup, batch = self._setup, [None if array is None else np.asarray(array)[None] for array in arrays]
         if setup.problem.host:
