@@ -51,7 +51,7 @@ def test_codes_are_spread_evenly(use_gray):
 def test_a_mixed_space_survives_coding(use_gray):
     layout = Layout.of(MIXED)
     coding, before = Coding(layout, 13, use_gray), layout.sample(jax.random.key(0), 500)
-    assert coding.length == 27 + 4 * 13 + 4 + 1 + 32 + 3
+    assert coding.length == 27 + 3 * 13 + 4 + 32 + 3
     after = jax.jit(lambda variables: coding.decode(coding.encode(variables)))(before)
     jax.tree.map(np.testing.assert_array_equal, after.replace(real=None), before.replace(real=None))
     assert np.all(abs(np.asarray(after.real - before.real)) <= np.asarray(layout.real_scale) * 0.501 / (2**13 - 1))

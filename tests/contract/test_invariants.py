@@ -109,7 +109,7 @@ def test_a_constant_objective(algorithm):
 @every_algorithm
 def test_far_past_convergence(algorithm):
     result = es.run(bowl(floor=1e4), algorithm, generations=3000)
-    assert result.status in (es.Status.CONVERGED, es.Status.EXHAUSTED)
+    assert result.status in (es.Status.ROUNDING, es.Status.EXHAUSTED)
     assert_finite(result)
 
 
