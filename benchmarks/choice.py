@@ -9,7 +9,7 @@ import numpy as np
 import evojax_es as es
 from benchmarks import report
 from benchmarks.quality import mixed_sphere
-from evojax_es.running.preparation import default_algorithm
+from evojax_es.running.defaults import default_algorithm
 
 PAGE = report.PAGE.with_name("choosing.md")
 SEEDS = 15
@@ -75,7 +75,7 @@ def name_of(algorithm):
 def table(algorithms, problems):
     rows = []
     for name, problem, evaluations in problems:
-        task = problem.prepare()[0]
+        task = problem.task()
         medians = [np.nan if one.misfit(task) else np.median(gaps(problem, one, evaluations)) for one in algorithms]
         digits = 3 if task.objectives > 1 else 2
         rounded = [float(f"{abs(median):.{digits}g}") for median in medians]

@@ -18,7 +18,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 import evojax_es as es
 from benchmarks import hlo, report
 from evojax_es.running import devices, engine, lockstep
-from evojax_es.running.preparation import Setup
+from evojax_es.running.setup import Setup
 from evojax_es_kernels import platform
 
 # NVIDIA's figures for the H100 SXM, in the fields of XLA's GpuTargetConfigProto.

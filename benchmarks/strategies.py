@@ -66,7 +66,7 @@ class Work(NamedTuple):
         return np.sum(100 * (x[..., 1:] - x[..., :-1] ** 2) ** 2 + (1 - x[..., :-1]) ** 2, axis=-1)
 
     def resolved(self):
-        return self.algorithm.resolve(self.problem().prepare()[0])
+        return self.algorithm.resolve(self.problem().task())
 
 
 def median(values):

@@ -19,8 +19,6 @@ from evojax_es.algorithms.populations.pso import PSO
 from evojax_es.algorithms.strategies.des import DES
 from evojax_es.algorithms.strategies.mmes import MMES
 from evojax_es.algorithms.strategies.one_plus_one import OnePlusOneES
-from evojax_es.analysis import plots
-from evojax_es.analysis.sweep import Sweep, load, sweep
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score
 from evojax_es.core.layout import Variables
@@ -28,10 +26,12 @@ from evojax_es.core.node import static
 from evojax_es.core.problem import Problem
 from evojax_es.core.spaces import Bits, Categorical, Integer, Real, like
 from evojax_es.core.state import Batch, State
-from evojax_es.running.foreman import Interrupted
-from evojax_es.running.result import Result
+from evojax_es.loop.result import Result
+from evojax_es.loop.status import Status
 from evojax_es.running.run import run
-from evojax_es.running.status import Status
+from evojax_es.running.scheduler import Interrupted
+from evojax_es.study import plots
+from evojax_es.study.sweep import Sweep, load, sweep
 
 __all__ = [
     "CMAES",

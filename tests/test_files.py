@@ -17,7 +17,7 @@ import pytest
 
 import evojax_es as es
 from evojax_es.running.block import Block
-from evojax_es.running.storage import archive
+from evojax_es.storage import archive
 from evojax_es_kernels import platform
 
 pytestmark = pytest.mark.xdist_group("files")
@@ -127,7 +127,7 @@ def test_ctrl_c_keeps_the_work(path, monkeypatch):
 
 SCRIPT = """
 import sys, jax, evojax_es as es
-from evojax_es.running.storage import checkpoint
+from evojax_es.running.checkpoints import file as checkpoint
 jax.config.update("jax_compilation_cache_dir", sys.argv[1] + ".cache")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 checkpoint.SECONDS_BETWEEN_SAVES, checkpoint._MOST_SHARE_OF_TIME = 0, 10

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import evojax_es as es
-from evojax_es.running import grid
+from evojax_es.study import grid
 
 
 class Guess(es.Algorithm):

@@ -114,7 +114,6 @@ def test_a_restart_without_bounds_starts_at_x0():
     [
         (lambda: es.GPS(es.MMES()), "must be a genetic algorithm"),
         (lambda: es.GPS(es.GA), "must be an algorithm"),
-        (lambda: es.Restarts(es.GPS()), "wraps no other"),
         (lambda: es.GPS(max_population=8), "at least first_population"),
         (lambda: es.run(es.problems.zdt1(), es.Restarts(es.NSGA2())), "cannot handle several objectives"),
         (lambda: jax.eval_shape(lambda: es.GPS().ask(es.GPS().init(jax.random.key(0), TRAP))), "use run"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import evojax_es as es
+from evojax_es.evaluation import precision
 
 pytestmark = pytest.mark.xdist_group("precision")
 
@@ -186,7 +187,7 @@ def test_tell_keeps_a_front_of_float64_values_apart():
 
 def test_products_are_traced_at_full_precision_but_a_models():
     def precision_of(space):
-        _, objective = es.Problem(lambda x: x @ x, space).prepare()
+        objective = precision.prepare(es.Problem(lambda x: x @ x, space)).objective
         return next(e.params["precision"] for e in objective.program.jaxpr.eqns if "precision" in e.params)
 
     assert precision_of(es.Real(0, 1, 3))[0] == jax.lax.Precision.HIGHEST

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import evojax_es as es
-from evojax_es.core import wide
+from evojax_es.core import uint64
 from evojax_es.running import compiled, host
 
 SPHERE = es.problems.sphere(4)
@@ -81,7 +81,7 @@ def test_seeds():
 
 def test_counts_stay_exact_past_32_bits():
     state = es.run(SPHERE, DES, generations=1).state
-    state = state.replace(counts=jnp.stack([wide.of(2**32 - 3), wide.of(2**31 - 1), wide.of(0)]))
+    state = state.replace(counts=jnp.stack([uint64.of(2**32 - 3), uint64.of(2**31 - 1), uint64.of(0)]))
     x, state = DES.ask(state)
     state = DES.tell(state, SPHERE.evaluate(x))
     assert (state.evaluations, state.generations) == (2**32 + 7, 2**31)

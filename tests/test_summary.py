@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import evojax_es as es
-from evojax_es.analysis import statistics, tables
+from evojax_es.study import statistics, tables
 
 pytestmark = pytest.mark.xdist_group("summary")
 

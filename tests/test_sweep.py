@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import evojax_es as es
-from evojax_es.analysis import statistics
+from evojax_es.study import statistics
 from evojax_es_kernels import platform
 
 GRID = {"offspring": [14, 21], "min_integer_step": [0.1, 1.0]}

@@ -11,11 +11,11 @@ from jax import Array, lax
 from evojax_es.algorithms import optimizers
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions.cma import CMAES
-from evojax_es.core.algorithm import Algorithm, Wrapper, inner_algorithm
-from evojax_es.core.comparison import Population, Score, take, where
+from evojax_es.core.algorithm import Algorithm, Evaluate, Refined, Wrapper, inner_algorithm
+from evojax_es.core.comparison import Population, take, where
 from evojax_es.core.fields import count, function, number, refusal
 from evojax_es.core.layout import Layout, Variables
-from evojax_es.core.problem import Problem
+from evojax_es.core.node import static
 from evojax_es.core.task import Task
 
 _MOST_LINE_SEARCH_TRIALS = 20  # optax.lbfgs's own
@@ -31,11 +31,6 @@ class Polish(Wrapper):
     )
     steps: int = count(100, "The most evaluations of the gradient, a line search's included.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if isinstance(self.inner, Polish):
-            raise refusal("Polish.inner", self.inner, "an algorithm other than Polish")
-
     def misfit(self, task: Task) -> str | None:
         return Algorithm.misfit(self, task) or self.inner.misfit(task)
 
@@ -50,20 +45,47 @@ class Polish(Wrapper):
         return resolved
 
     @property
-    def searcher(self) -> Algorithm:
-        return self.inner
+    def closing_phases(self) -> list[Algorithm]:
+        return [*self.inner.closing_phases, GradientSteps(self.optimizer, self.steps, self.learning_rate)]
+
+    # Until then, the run is the inner algorithm's.
 
     @property
-    def gradient_steps(self) -> int:
+    def population_size(self) -> int | None:
+        return self.inner.population_size
+
+    def resized(self, size: int) -> Self:
+        return self.replace(inner=self.inner.resized(size))
+
+    @property
+    def stages(self) -> list[range]:
+        return self.inner.stages
+
+    def phase(self, index: int) -> Algorithm:
+        return self.inner.phase(index)
+
+    def room(self, search: Any) -> int:
+        return self.inner.room(search)
+
+    def with_room(self, task: Task, search: Any, phases: int) -> Any:
+        return self.inner.with_room(task, search, phases)
+
+
+class GradientSteps(Algorithm):
+    """The phase that closes `Polish`."""
+
+    abstract = True
+    refines = True
+
+    optimizer: Any = static()
+    steps: int = static()
+    learning_rate: Any = None
+
+    @property
+    def batch_size(self) -> int:
         return self.steps
 
-    def init(self, key: Array, problem: Problem, x0: Any = None) -> Any:
-        raise ValueError("Polish needs the objective itself, so it works with run and sweep, not with ask and tell")
-
-    def descend(
-        self, task: Task, answer: Population, evaluate: Callable[[Variables, Array], Score], goal: Any
-    ) -> tuple[Population, Array, Array]:
-        """The polished answer, the evaluations made and the failures. It ends early at a feasible value ≤ `goal`."""
+    def refine(self, task: Task, search: Any, answer: Population, evaluate: Evaluate, goal: Array) -> Refined:
         box, optimizer = Box(task.layout), optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         unit = jnp.where(box.scale > 0, box.scale, 1)
         longest_step = 1 + _MOST_LINE_SEARCH_TRIALS * _searches_a_line(self.optimizer, task.layout)
@@ -92,7 +114,8 @@ class Polish(Wrapper):
             return moved, state, where(better, visited, best), made, visited.score.failed.astype(jnp.int32)
 
         start = answer.variables.real / unit
-        return lax.while_loop(goes_on, step, (start, optimizer.init(start), answer, jnp.int32(0), jnp.int32(0)))[2:]
+        first = start, optimizer.init(start), answer, jnp.int32(0), jnp.int32(0)
+        return Refined(search, *lax.while_loop(goes_on, step, first)[2:])
 
 
 def _line_search_trials(state: Any, default: Any = 0) -> Any:

@@ -10,17 +10,17 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from evojax_es.analysis.sweep import Sweep, load, sweep
 from evojax_es.cli import arguments, catalog, errors, folder, output
-from evojax_es.core import precision
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.problem import Problem
-from evojax_es.running.budget import Budget
+from evojax_es.evaluation import precision
+from evojax_es.loop.budget import Budget
+from evojax_es.loop.result import Result
+from evojax_es.running.checkpoints import file as checkpoint
 from evojax_es.running.defaults import default_algorithm
-from evojax_es.running.grid import with_fields
-from evojax_es.running.result import Result
 from evojax_es.running.run import run
-from evojax_es.running.storage import checkpoint
+from evojax_es.study.grid import with_fields
+from evojax_es.study.sweep import Sweep, load, sweep
 
 app = typer.Typer(help="Evolutionary optimization in JAX.", add_completion=False, rich_markup_mode=None)
 

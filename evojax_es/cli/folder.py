@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from evojax_es.algorithms.genetic.gasom import GASOM
-from evojax_es.analysis import plots, tables
-from evojax_es.analysis.plots.grids import swept_fields
-from evojax_es.analysis.sweep import Sweep
-from evojax_es.running.result import Result
-from evojax_es.running.storage.archive import by_path
+from evojax_es.core.arrays import by_path
+from evojax_es.loop.result import Result
+from evojax_es.study import plots, tables
+from evojax_es.study.plots.grids import swept_fields
+from evojax_es.study.sweep import Sweep
 
 SAVED = "result.npz"
 _TABLES = ("summary", "runs", "answer", "history")

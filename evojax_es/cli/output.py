@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from evojax_es.analysis.sweep import Sweep
-from evojax_es.running.result import Result
+from evojax_es.loop.result import Result
+from evojax_es.study.sweep import Sweep
 
 
 def _plain(value: Any) -> Any:

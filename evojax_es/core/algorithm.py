@@ -1,29 +1,41 @@
 """The protocol: an algorithm says how it starts, proposes and updates, and gets init, ask and tell for that."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core import plateaus, points, precision, steps
-from evojax_es.core.comparison import Population
+from evojax_es.core import ask_tell, plateaus, points, resolution, step
+from evojax_es.core.comparison import Population, Score, where
 from evojax_es.core.fields import check_choice, refusal
-from evojax_es.core.layout import KINDS
+from evojax_es.core.layout import KINDS, Layout, Variables
 from evojax_es.core.node import Node
 from evojax_es.core.problem import Problem
 from evojax_es.core.state import Batch, State
 from evojax_es.core.task import Task
-from evojax_es_kernels.platform import is_tracing
 
 _FLOAT64 = {
     "check": partial(check_choice, options=(False, True)),
     "static": True,
     "help": "Ask run and sweep for 64 bits, where they can be had.",
 }
+
+
+# Scores some candidates, for an algorithm that calls the objective itself. Its second argument counts the calls.
+Evaluate = Callable[[Variables, Array], Score]
+
+
+class Refined(NamedTuple):
+    """What `refine` gives."""
+
+    search: Any
+    answer: Population
+    evaluations: Array
+    failures: Array
 
 
 class Algorithm(Node):
@@ -92,16 +104,6 @@ class Algorithm(Node):
         return self
 
     @property
-    def searcher(self) -> "Algorithm":
-        """What makes the generations."""
-        return self
-
-    @property
-    def gradient_steps(self) -> int:
-        """The evaluations held back for after the last generation."""
-        return 0
-
-    @property
     def population_size(self) -> int | None:
         """What `resized` changes, if anything."""
         return vars(self).get("population", vars(self).get("offspring"))
@@ -159,6 +161,49 @@ class Algorithm(Node):
         """The answer where best-so-far is none: for several objectives, or (its best row) for a stochastic one."""
         return latest
 
+    def report(self, task: Task, search: Any, latest: Population, before: Population | None) -> Population:
+        """The answer after the latest generation: the best so far, under noise the incumbent, or a front."""
+        if task.keeps_best:
+            best = latest.best()
+            return best if before is None else where(best.score.beats(before.score), best, before)
+        members = step.survivors(self, task, search, task.for_algorithm(latest))
+        return members if task.has_front else members.best().with_extras(latest.score.mean_extras())
+
+    # An algorithm whose shapes change hands each generation to a phase: another algorithm, of fixed shapes.
+
+    has_phases: ClassVar[bool] = False
+    refines: ClassVar[bool] = False  # this phase calls the objective itself, through `refine`
+
+    @property
+    def stages(self) -> list[range]:
+        """The phases that are compiled together. A run never goes back from one stage to a phase that it lacks."""
+        return [range(1)]
+
+    def phase(self, index: int) -> "Algorithm":
+        """What makes the generations of this phase. The first also makes the initial population."""
+        return self
+
+    def due(self, search: Any) -> Array | int:
+        """The phase of the next generation."""
+        return 0
+
+    def room(self, search: Any) -> int:
+        """How many phases the state has room for."""
+        return 1
+
+    def with_room(self, task: Task, search: Any, phases: int) -> Any:
+        """The state with room for so many phases."""
+        return search
+
+    @property
+    def closing_phases(self) -> list["Algorithm"]:
+        """Those that refine the answer once the search has ended. Their `batch_size` is held back from the budget."""
+        return []
+
+    def refine(self, task: Task, search: Any, answer: Population, evaluate: Evaluate, goal: Array) -> Refined:
+        """Improve the answer, in at most `batch_size` evaluations, and no further than to a feasible value ≤ `goal`."""
+        raise NotImplementedError
+
     def resolve(self, task: Task) -> Self:
         """This algorithm with every default filled in, or an error if it does not fit the task."""
         if misfit := self.misfit(task):
@@ -173,10 +218,13 @@ class Algorithm(Node):
 
     def init(self, key: Array, problem: Problem, x0: Any = None) -> State:
         """The state before any evaluation. `x0`, a point or a batch in the user's structure, is asked first."""
-        precision.check_for_ask_and_tell(problem)
-        task, _ = problem.prepare()
+        if self.closing_phases:
+            raise ValueError("Polish needs the objective itself, so it works with run and sweep, not with ask and tell")
+        resolution.check_for_ask_and_tell(Layout.of(problem.space), problem.precision)
+        task = problem.task()
         start = points.check_start(problem.space, task.layout, x0)
-        return steps.init(self.resolve(task), self.task_from(task, start), key, start)
+        state = ask_tell.init(self.resolve(task), self.task_from(task, start), key, start)
+        return state.replace(carry=problem.first_carry(), first_carry=problem.first_carry())
 
     def task_from(self, task: Task, x0: list[Any] | None) -> Task:
         """The task, with the scales that `x0` suggests if this algorithm follows them."""
@@ -184,11 +232,11 @@ class Algorithm(Node):
 
     def ask(self, state: State) -> tuple[Any, State]:
         """The next batch of candidates. `state.live` marks the rows that count."""
-        return (steps.ask if is_tracing() else steps.ask_in_parcel)(self, state)
+        return ask_tell.ask(self, state)
 
     def tell(self, state: State, values: Any) -> State:
         """Learn the values of the last `ask`: an array or an `Evaluation`, with a row for each candidate."""
-        return (steps.tell if is_tracing() else steps.tell_in_parcel)(self, state, values)
+        return ask_tell.tell(self, state, values)
 
 
 def inner_algorithm(default: Algorithm, help: str) -> Any:
@@ -200,6 +248,7 @@ class Wrapper(Algorithm):
     """The base of the algorithms that run another one."""
 
     abstract = True
+    has_phases = True
 
     inner: Algorithm
 
@@ -221,6 +270,18 @@ class Wrapper(Algorithm):
 
     def resolve(self, task: Task) -> Self:
         return super(Wrapper, self.replace(inner=self.inner.resolve(task))).resolve(task)
+
+    @property
+    def closing_phases(self) -> list[Algorithm]:
+        return self.inner.closing_phases
+
+    @property
+    def batch_size(self) -> int:
+        return self.phase(0).batch_size
+
+    @property
+    def initial_size(self) -> int:
+        return self.phase(0).initial_size
 
     def for_budget(self, evaluations: int | None) -> Self:
         return self.replace(inner=self.inner.for_budget(evaluations))

@@ -20,19 +20,29 @@ EQUALITY_TOLERANCE = 1e-4
 
 
 class Evaluation(Node):
-    """What an objective with constraints returns. Feasible means `constraints` ≤ 0 and |`equalities`| ≤ 1e-4."""
+    """What an objective returns if it has more than its values.
+
+    Args:
+        objectives: A scalar, a vector, or a dict by the names in `Problem(objectives=)`.
+        constraints: Feasible if all are ≤ 0. A dict gives them names.
+        equalities: Feasible if all are within 1e-4 of 0. A dict gives them names.
+        aux: Any pytree of arrays. `result.aux` is the answer's, and `result.history.aux` each generation's mean.
+    """
 
     objectives: Any
     constraints: Any = None
     equalities: Any = None
+    aux: Any = None
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether it has constraints or equalities."""
+        return bool(jax.tree.leaves((self.constraints, self.equalities)))
 
     def violation(self) -> Array | None:
         """For a batch: each row's total violation, or `None` without constraints."""
-        excesses = []
-        if self.constraints is not None:
-            excesses.append(jnp.asarray(self.constraints, float))
-        if self.equalities is not None:
-            excesses.append(abs(jnp.asarray(self.equalities, float)) - EQUALITY_TOLERANCE)
+        excesses = [jnp.asarray(part, float) for part in jax.tree.leaves(self.constraints)]
+        excesses += [abs(jnp.asarray(part, float)) - EQUALITY_TOLERANCE for part in jax.tree.leaves(self.equalities)]
         totals = [jnp.maximum(excess, 0).sum(axis=range(1, excess.ndim)) for excess in excesses]
         return sum(totals[1:], totals[0]) if totals else None
 
@@ -49,12 +59,13 @@ class Score(Node):
     """Evaluations in the form that the rule compares: `objectives[..., count]` to minimize, and `violation[...]`.
 
     A failure is infinite in both. `violation` is `None` for a problem without constraints. `remainder` orders the
-    float64 objectives that one float32 stands for, in a search that has been told any.
+    float64 objectives that one float32 stands for, in a search that has been told any. `extras` only ride along.
     """
 
     objectives: Array
     violation: Array | None = None
     remainder: Array | None = None
+    extras: list[Array] | None = None
 
     @classmethod
     def of(cls, objectives: Array, violation: Array | None = None, remainder: Array | None = None) -> Self:
@@ -69,7 +80,7 @@ class Score(Node):
         """These rows as they are, and the others as failures."""
         violation = None if self.violation is None else jnp.where(rows, self.violation, jnp.inf)
         remainder = None if self.remainder is None else jnp.where(rows[..., None], self.remainder, 0)
-        return type(self)(jnp.where(rows[..., None], self.objectives, jnp.inf), violation, remainder)
+        return type(self)(jnp.where(rows[..., None], self.objectives, jnp.inf), violation, remainder, self.extras)
 
     @property
     def failed(self) -> Array:
@@ -132,6 +143,12 @@ class Score(Node):
         )
         return Score.of(mean, violation, None if self.remainder is None else jnp.zeros_like(self.remainder[0]))
 
+    def mean_extras(self) -> list[Array] | None:
+        """Over the rows that did not fail; NaN if all did."""
+        valid = ~self.failed
+        count = jnp.sum(valid.astype(self.objectives.dtype))
+        return self.extras and [where(valid, array.astype(count.dtype), 0).sum(axis=0) / count for array in self.extras]
+
     def is_tied(self) -> Array:
         """Whether all rows are equal, for one objective."""
         return jnp.all(functools.reduce(jnp.logical_and, [key == key[0] for key in self.keys]))
@@ -153,6 +170,10 @@ class Population(Node):
     def best(self) -> "Population":
         """The best member, without a leading axis."""
         return take(self, self.score.argbest())
+
+    def with_extras(self, extras: list[Array] | None) -> "Population":
+        """The same members, with these extras."""
+        return self.replace(score=self.score.replace(extras=extras))
 
     def as_batch(self) -> "Population":
         """One member as a population of one."""

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from evojax_es.core.comparison import Population, take, where
 from evojax_es.core.task import Task
@@ -21,18 +20,15 @@ def leave(algorithm: "Algorithm", task: Task, search: Any, offspring: Population
 
     - If all offspring tie below the best, the search goes back there with shorter steps.
     - If all have failed so far, it walks on with longer steps within the bounds.
-    - If they tie with the best, the steps of reals without a range grow.
+    - If they tie with the best, the steps may be lost in rounding, and grow.
     """
     layout, first, is_tied = task.layout, take(offspring, 0), offspring.score.is_tied()
-    has_range = layout.has_range if "real" in layout.kinds else np.True_
     # Discrete candidates often tie, by being the same.
-    is_lost = is_tied & best.score.beats(first.score) & (first.score.failed | ("real" in layout.kinds))
-    is_blind = best.score.failed
-    if has_range.all():
-        factors, is_stuck = jnp.where(is_lost, SHRINK, _GROW), is_lost | is_blind
-    else:
+    is_stuck = is_tied & (first.score.failed | ("real" in layout.kinds))
+    is_lost, is_blind, growth = best.score.beats(first.score), best.score.failed, jnp.asarray(_GROW)
+    if "real" in layout.kinds and not layout.has_range.all():
         growth = jnp.where((layout.widening > 1) & (abs(best.variables.real) < _TINY), _GROW_TINY, _GROW)
-        factors = jnp.where(is_lost, SHRINK, jnp.where(is_blind == has_range, growth, 1))
-        is_stuck = is_lost | (is_tied & first.score.no_worse_than(best.score))
+        growth = jnp.where(is_blind & ~layout.has_range, 1, growth)
+    factors = jnp.where(is_lost, SHRINK, growth)
     moved = algorithm.refocus(task, search, where(is_blind, first, best), factors.astype(float))
     return where(is_stuck, moved, search)

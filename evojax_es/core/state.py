@@ -1,25 +1,27 @@
 """The state of a search: an algorithm's own part, and the books that are kept for every algorithm alike."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from dataclasses import field
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jax import Array
 
-from evojax_es.core import wide
+from evojax_es.core import uint64
 from evojax_es.core.comparison import Population, Score
 from evojax_es.core.fields import is_traced
-from evojax_es.core.form import Form
 from evojax_es.core.layout import Variables
 from evojax_es.core.node import Node, describe
+from evojax_es.core.packed import Packable
 from evojax_es.core.task import Task
-from evojax_es_kernels import packing
 from evojax_es_kernels.platform import compiled
 
 NO_MEAN = "only an algorithm that moves one distribution, such as CMAES or OpenES, has a mean: the answer is x"
-# The fields of a state that each step changes.
-ASKED, TOLD = ("key", "live", "asked"), ("search", "answer", "counts", "initial")
+
+
+def _nothing() -> None:
+    return None
 
 
 class Batch(Node):
@@ -63,30 +65,20 @@ class Counted:
 
     @property
     def evaluations(self) -> Any:
-        return wide.read(self.counts)[..., 0][()]
+        return uint64.read(self.counts)[..., 0][()]
 
     @property
     def generations(self) -> Any:
         """The generations after the initial population."""
-        return wide.read(self.counts)[..., 1][()]
+        return uint64.read(self.counts)[..., 1][()]
 
     @property
     def failures(self) -> Any:
         """The evaluations that gave NaN or an infinitely bad value."""
-        return wide.read(self.counts)[..., 2][()]
+        return uint64.read(self.counts)[..., 2][()]
 
 
-class Parcel(NamedTuple):
-    """Most of a state as plain calls of ask and tell hand it on, since a call pays for each array."""
-
-    algorithm: Any
-    x64: bool
-    form: Form
-    fixed: packing.Packed  # the algorithm and the task
-    told: packing.Packed
-
-
-class State(Node, Counted):
+class State(Node, Counted, Packable):
     """Where a search stands. It holds neither the objective nor its `args`."""
 
     key: Array
@@ -95,8 +87,11 @@ class State(Node, Counted):
     answer: Population  # the best candidate; for several objectives, the algorithm's survivors
     counts: Array
     live: Array  # which rows of the last `ask` count
-    initial: Initial | None
-    asked: Batch | None
+    # Factories, since a default on the class would hide a field that is still packed.
+    initial: Initial | None = field(default_factory=_nothing)
+    asked: Batch | None = field(default_factory=_nothing)
+    carry: Any = field(default_factory=_nothing)  # what the objective will get next
+    first_carry: Any = field(default_factory=_nothing)  # the problem's own, by which a later run knows it again
 
     @property
     def x(self) -> Any:
@@ -125,42 +120,15 @@ class State(Node, Counted):
         state = jax.tree.map(extend, self, is_leaf=lambda node: isinstance(node, Score))
         return state.replace(task=self.task.replace(has_remainders=True))
 
-    def part(self, names: tuple[str, ...]) -> dict[str, Any]:
-        """These fields, as `replace` takes them."""
-        return {name: getattr(self, name) for name in names}
-
-    def parcel_for(self, algorithm: Any) -> Parcel:
-        """The parcel that this state came with, if it was made for this algorithm, or else a new one."""
-        parcel, x64 = vars(self).get("_parcel"), jax.config.jax_enable_x64
-        if parcel and parcel.algorithm is algorithm and parcel.x64 == x64:
-            return parcel
-        told = parcel.told if parcel and parcel.x64 == x64 else packing.pack(self.part(TOLD))
-        return Parcel(algorithm, x64, self.task.layout.form, packing.pack((algorithm, self.task)), told)
-
-    def with_parcel(self, parcel: Parcel, key: Array, live: Array, asked: Batch | None) -> Self:
-        """The next state. The parcel is opened when one of its fields is first read."""
-        state = object.__new__(type(self))
-        vars(state).update(_parcel=parcel, task=self.task, key=key, live=live, asked=asked)
-        return state
-
-    def __getattr__(self, name: str) -> Any:
-        if name in TOLD and (parcel := vars(self).get("_parcel")):
-            with jax.core.eval_context(), jax.enable_x64(parcel.x64):
-                vars(self).update(packing.unpack(parcel.told))
-        return object.__getattribute__(self, name)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.part(("task", *ASKED, *TOLD))
-
     def __repr__(self) -> str:
-        if not isinstance(self.counts, np.ndarray | jax.Array) or is_traced(self.counts) or self.task is None:
+        if not isinstance(self.counts, np.ndarray | jax.Array) or is_traced(self.counts):
             return "State(…)"
         return f"State(f={describe(self.f)}, evaluations={describe(self.evaluations)})"
 
     def _read(self, reader: Callable[[Task, Any], Any], part: Any) -> Any:
         if isinstance(self.key, jax.Array):
             return _read(reader, self.task, part, self.key.ndim - 1)
-        # A host objective's state is NumPy's, and JAX would round its float64.
+        # A 64-bit run's state is NumPy's, and JAX would round its float64.
         with jax.enable_x64(self.answer.score.objectives.dtype == np.float64):
             return jax.device_get(_read(reader, self.task, part, self.key.ndim - 1))
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from evojax_es.core.comparison import Evaluation, Score
+from evojax_es.core.comparison import Evaluation, Population, Score
+from evojax_es.core.extras import Extras
 from evojax_es.core.layout import Layout
 from evojax_es.core.node import Node, static
 
@@ -17,13 +19,29 @@ class Task(Node):
     layout: Layout
     maximize: tuple[bool, ...] = static()
     constrained: bool = static()
-    stochastic: bool = static()
+    stochastic: bool = static()  # old scores do not hold: by noise, or since the carry changes
+    names: tuple[str, ...] | None = static(None)  # of the objectives
+    extras: Extras | None = static(None)
     has_remainders: bool = static(False)  # it works in float32, and has been told float64 values
 
     @property
     def objectives(self) -> int:
         """The number of objectives."""
         return len(self.maximize)
+
+    @property
+    def has_front(self) -> bool:
+        """Whether the answer is a population, and not one candidate."""
+        return self.objectives > 1
+
+    @property
+    def keeps_best(self) -> bool:
+        """Whether the answer is the best candidate ever evaluated."""
+        return not self.has_front and not self.stochastic
+
+    def for_algorithm(self, population: Population) -> Population:
+        """Extras stay with an algorithm's members only where those are the answer."""
+        return population if self.has_front or not self.extras else population.with_extras(None)
 
     def flip(self, objectives: Any) -> Any:
         """`[..., objectives]` between the user's sign and the one that is minimized."""
@@ -40,7 +58,12 @@ class Task(Node):
         """The score of candidates not yet evaluated, which lose to everything."""
         violation = jnp.full(rows, jnp.inf, float) if self.constrained else None
         remainder = jnp.zeros((rows, self.objectives), jnp.int32) if self.has_remainders else None
-        return Score(jnp.full((rows, self.objectives), jnp.inf, float), violation, remainder)
+        extras = self.blank_extras(rows) if self.has_front else None
+        return Score(jnp.full((rows, self.objectives), jnp.inf, float), violation, remainder, extras)
+
+    def blank_extras(self, rows: int) -> list[Array] | None:
+        """The extras of candidates not yet evaluated."""
+        return self.extras.arrays(None, rows, self.stochastic) if self.extras else None
 
     def score(self, values: Evaluation, rows: int, remainder: Array | None = None) -> Score:
         """Check a batch of values, and bring them into the form that the comparison rule takes."""
@@ -51,9 +74,9 @@ class Task(Node):
             hint = f": for so many objectives, pass objectives={shape[-1]} to Problem" * (shape[:-1] == (rows,))
             raise ValueError(f"values must have shape {wanted}, a row for each candidate, got shape {shape}{hint}")
         for name in ("constraints", "equalities"):
-            array = getattr(values, name)
-            if array is not None and array.shape[:1] != (rows,):
-                raise ValueError(f"{name} must have {rows} rows, one for each candidate, got shape {array.shape}")
+            for array in jax.tree.leaves(getattr(values, name)):
+                if array.shape[:1] != (rows,):
+                    raise ValueError(f"{name} must have {rows} rows, one for each candidate, got shape {array.shape}")
         violation = values.violation()
         if violation is not None and not self.constrained:
             raise ValueError("values have constraints, but the problem's objective has none: use Problem(None, space)")
@@ -61,4 +84,5 @@ class Task(Node):
             violation = jnp.zeros(rows)
         if self.has_remainders:
             remainder = jnp.zeros(expected, jnp.int32) if remainder is None else self.flip(remainder.reshape(expected))
-        return Score.of(self.flip(values.objectives.astype(float).reshape(expected)), violation, remainder)
+        score = Score.of(self.flip(values.objectives.astype(float).reshape(expected)), violation, remainder)
+        return score.replace(extras=self.extras.arrays(values, rows, self.stochastic)) if self.extras else score

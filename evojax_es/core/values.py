@@ -9,20 +9,42 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core.comparison import Evaluation
+from evojax_es.core.extras import blank
 
 _FLOAT32 = np.finfo(np.float32)
 
 
-def as_evaluation(values: Any) -> Evaluation:
-    """The values of one candidate or of a batch, as an `Evaluation` of arrays."""
+def as_evaluation(values: Any, names: Sequence[str] | None = None) -> Evaluation:
+    """The values of one candidate or of a batch, as an `Evaluation` of arrays. `names` are those of the objectives."""
     if isinstance(values, jax.Array) and values.dtype.kind != "c":
         return Evaluation(values)
     if isinstance(values, list | tuple) and any(_is_more_than_a_number(row) for row in values):
-        return _stack([as_evaluation(row) for row in values])
-    parts = vars(values) if isinstance(values, Evaluation) else {"objectives": values}
-    return Evaluation(
-        **{name: _as_array(name, part) for name, part in parts.items() if part is not None or name == "objectives"}
-    )
+        return _stack([as_evaluation(row, names) for row in values])
+    if not isinstance(values, Evaluation):
+        return Evaluation(_objectives(values, names))
+    constraints, equalities = (_constraints(name, getattr(values, name)) for name in ("constraints", "equalities"))
+    return Evaluation(_objectives(values.objectives, names), constraints, equalities, jax.tree.map(_aux, values.aux))
+
+
+def _objectives(values: Any, names: Sequence[str] | None) -> Array | np.ndarray:
+    if not isinstance(values, dict):
+        return _as_array("objectives", values)
+    if set(values) != set(names or ()):
+        raise ValueError(f"a dict of objectives needs Problem(objectives={tuple(values)}), in some order, got {names}")
+    return _as_array("objectives", [values[name] for name in names or ()]).T
+
+
+def _constraints(name: str, values: Any) -> Any:
+    if isinstance(values, dict):
+        return {key: _as_array(name, part) for key, part in values.items()}
+    return None if values is None else _as_array(name, values)
+
+
+def _aux(leaf: Any) -> Array | np.ndarray:
+    array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+    if getattr(array.dtype, "kind", "O") in "OSUMmc":
+        raise ValueError(f"aux must hold real numbers, booleans and arrays of them, got {leaf!r}")
+    return array
 
 
 def widen_failures(values: Evaluation, objectives: int) -> Evaluation:
@@ -35,24 +57,26 @@ def widen_failures(values: Evaluation, objectives: int) -> Evaluation:
 
 
 def _is_more_than_a_number(row: Any) -> bool:
-    return isinstance(row, Evaluation | list | tuple) or (isinstance(row, np.ndarray) and row.ndim > 0)
+    return isinstance(row, Evaluation | list | tuple | dict) or (isinstance(row, np.ndarray) and row.ndim > 0)
 
 
 def _stack(rows: Sequence[Evaluation]) -> Evaluation:
     """A failed candidate need not have the form of the others: a bare NaN will do."""
 
-    def form(row: Evaluation) -> list[tuple[int, ...] | None]:
-        return [None if part is None else part.shape for part in vars(row).values()]
+    def form(row: Evaluation) -> tuple[Any, list[tuple[int, ...]]]:
+        arrays, structure = jax.tree.flatten(row)
+        return structure, [array.shape for array in arrays]
 
     def has_failed(row: Evaluation) -> bool:
         return isinstance(row.objectives, np.ndarray) and not np.isfinite(row.objectives).any()
 
     model = next((row for row in rows if not has_failed(row)), rows[0])
-    failure, usual = jax.tree.map(lambda part: np.full(part.shape, np.nan), model), form(model)
+    failure, usual = jax.tree.map(lambda part: blank(part.shape, part.dtype, np), model), form(model)
     if odd := [row for row in rows if form(row) != usual and not has_failed(row)]:
         raise ValueError(f"every candidate's values must have one form, got {model} and {odd[0]}")
     rows = [row if form(row) == usual else failure for row in rows]
-    return jax.tree.map(lambda *arrays: _as_array("values", arrays), *rows)
+    is_on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(rows))
+    return jax.tree.map(lambda *arrays: (jnp if is_on_device else np).stack(arrays), *rows)
 
 
 def _as_array(name: str, value: Any) -> Array | np.ndarray:
@@ -87,4 +111,4 @@ def narrow(values: Evaluation) -> tuple[Evaluation, np.ndarray | None]:
     # Beyond float32's range there are too many to count one by one.
     steps[(rounded == 0) | (abs(rounded) == _FLOAT32.max)] >>= 32
     remainder = np.where(exact < 0, -steps, steps * (exact > 0)).astype(np.int32)
-    return Evaluation(rounded, values.constraints, values.equalities), remainder if remainder.any() else None
+    return values.replace(objectives=rounded), remainder if remainder.any() else None

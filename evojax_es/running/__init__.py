@@ -1,1 +1,1 @@
-"""Running algorithms to the end: alone, or many in lockstep."""
+"""`run`, and the scheduler that advances blocks of runs to their budget."""

@@ -1,24 +1,25 @@
-"""A block: runs that share one program and go together. A subclass says how they start, advance and finish."""
+"""A block: runs that share one program and go together. A subclass says how they are evaluated and advanced."""
 
 import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from evojax_es.core import wide
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.running import engine
-from evojax_es.running.budget import ENDLESS
-from evojax_es.running.engine import Job, Runs
-from evojax_es.running.preparation import Setup
-from evojax_es.running.result import Result, map_arrays, on_host
-from evojax_es.running.status import Status
-from evojax_es.running.storage import templates
-from evojax_es.running.storage.probes import Probes
-from evojax_es_kernels.platform import compiled
+from evojax_es.core.arrays import map_arrays, on_host
+from evojax_es.core.comparison import Evaluation
+from evojax_es.evaluation.compiled import Request
+from evojax_es.evaluation.tracing import Traced
+from evojax_es.loop import lockstep, tracking
+from evojax_es.loop.budget import ENDLESS
+from evojax_es.loop.job import Job, Runs
+from evojax_es.loop.result import Result
+from evojax_es.loop.status import Status
+from evojax_es.running.programs import Programs, programs_for, signature
+from evojax_es.running.setup import Setup
 
 SECONDS_BETWEEN_RETURNS = 0.2
 
@@ -37,41 +38,109 @@ class Block:
         self, setup: Setup, job: Job, algorithms: list[Algorithm], seeds: np.ndarray, places: np.ndarray, padded: int
     ) -> None:
         self.setup, self.job, self.places, self.padded = setup, job, places, padded
-        self._rows = np.arange(padded) % len(places) if padded > 1 else 0
-        self.seed_words = seeds[places[self._rows, 1]]
+        self.rows = np.arange(padded) % len(places) if padded > 1 else 0
+        self.seed_words = seeds[places[self.rows, 1]]
         used, which = np.unique(places[:, 0], return_inverse=True)
         self.algorithm = jax.tree.map(
-            lambda *leaves: np.array(leaves)[which[self._rows]], *(algorithms[i] for i in used)
+            lambda *leaves: np.array(leaves)[which[self.rows]], *(algorithms[i] for i in used)
         )
         self.runs: Runs | None = None
         self.result: Result | None = None
         self.seconds_spent = 0.0
         self.sharers = 1  # the blocks that use the device's memory at one time
-        self.probes: Probes | None = None  # told of what a host objective evaluates
+        self.probes: Any = None  # a checkpoint's, which are told of what a host objective evaluates
+        self.is_halted = False  # by the callback
+        self.tracker: Traced | None = None
+
+    def evaluate(self, request: Request) -> Evaluation:
+        """Each run's values, between two programs."""
+        raise NotImplementedError
+
+    def advance(self, runs: Runs, seconds: float, until: int) -> tuple[Runs, float]:
+        """The runs a little further, for about so many seconds and up to this generation, and the time spent."""
+        raise NotImplementedError
+
+    @cached_property
+    def programs(self) -> Programs:
+        """Shared with every block that compiles to the same."""
+        shared = signature((self.algorithm, self.job, self.seed_words, self.setup.objective))
+        return programs_for(self.algorithm.batch_size, self.setup.bits, self.setup.placement(), shared)
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        """Run a program that takes none of the user's functions."""
+        with self.setup.context():
+            return self.programs.of(function).call(*arguments)
 
     def start(self) -> Runs:
-        """The runs with their initial populations evaluated."""
-        raise NotImplementedError
+        """The runs with their first candidates evaluated."""
+        words, request = self.call(lockstep.first_request, self.algorithm, self.job, self.seed_words)
+        values = self.evaluate(request)
+        return self.call(lockstep.begin, self.algorithm, self.job, words, request, values)
 
-    def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
-        """The runs a little further, within about so many seconds, and the time that counts."""
-        raise NotImplementedError
+    def enter(self, runs: Runs, phases: int) -> Runs:
+        """The runs with room for so many phases, and for what is tracked."""
+        if self.algorithm.room(runs.progress.search) < phases:
+            runs = self.call(lockstep.with_room, self.algorithm, self.job, runs, phases)
+        if self.setup.track is None:
+            return runs
+        self.tracker = self.setup.tracker_for(self.job, runs)
+        with self.setup.context():
+            return tracking.with_slots(self.tracker.program.outputs, runs)
+
+    def blank(self, phases: int, tracked: Iterable[str]) -> Runs:
+        """The shapes of its runs, with room for so many phases and these tracked names."""
+
+        def blank(algorithm: Algorithm, job: Job, seed_words: Any) -> Runs:
+            return tracking.with_slots(list(tracked), lockstep.blank(algorithm, job, seed_words, phases))
+
+        with self.setup.context():
+            return jax.eval_shape(blank, self.algorithm, self.job, self.seed_words)
+
+    def tracked(self, runs: Runs) -> Runs:
+        """The runs with their latest generation tracked, since it will be shown."""
+        runs = self.enter(runs, 1)
+        with self.setup.context():
+            return self.programs.of(lockstep.track, self.tracker).call(self.tracker, self.job, runs)
 
     def finish(self, runs: Runs) -> Result:
         """The result, after any last evaluations."""
-        raise NotImplementedError
+        for repeat in np.arange(self.job.limits.repeats, dtype=np.int32):
+            values = self.evaluate(self.call(lockstep.answer_request, self.job, runs, repeat))
+            runs = self.call(lockstep.average_in, self.job, runs, repeat, values)
+        return self.conclude(runs)
 
-    def work(self, seconds: float, stop: threading.Event, tick: Callable[[], None]) -> None:
-        """Go on to the end, or until `stop` is set. `tick` is called a few times a second."""
-        if self.runs is None:
-            self.runs = self.start()
-        while engine.due(self.runs[0], np).min() < ENDLESS and self.seconds_spent < seconds:
-            if stop.is_set():
-                return
-            self.runs, spent = self.advance(self.runs, seconds - self.seconds_spent)
-            self.seconds_spent += spent
-            tick()
-        self.result = self._handed_out(self.finish(self.runs))
+    def conclude(self, runs: Runs) -> Result:
+        """The result as it stands."""
+        return self.call(lockstep.finish, self.algorithm, self.job, None, self.seed_words, runs)
+
+    def work(self, seconds: float, until: int, stop: threading.Event, tick: Callable[[], None]) -> None:
+        """Go on to the end, to this generation, or until `stop` is set. `tick` is called a few times a second."""
+        try:
+            runs = self.runs = self.runs or self.start()
+            while (is_left := self.seconds_spent < seconds and not self.is_halted) and due(runs, until) < ENDLESS:
+                if stop.is_set():
+                    return
+                runs, spent = self.advance(runs, seconds - self.seconds_spent, until)
+                self.runs, self.seconds_spent = runs, self.seconds_spent + spent
+                tick()
+            if self.setup.track:
+                runs = self.runs = self.tracked(runs)
+            if not is_left or due(runs, ENDLESS) == ENDLESS:
+                self.result = self._handed_out(self.finish(self._halted(runs) if self.is_halted else runs))
+        finally:
+            # Or a sweep would hold all of its programs to its end.
+            vars(self).pop("programs", None)
+
+    def generations(self, of_the_running: bool = False) -> np.ndarray:
+        """How many its runs have made, or if any have not stopped, only those."""
+        if self.result or self.runs is None:
+            return np.atleast_1d(self.result.generations if self.result else 0)
+        made, is_running = np.atleast_1d(self.runs.progress.generation), np.atleast_1d(self.runs.progress.due) < ENDLESS
+        return made[is_running] if of_the_running and is_running.any() else made
+
+    def _halted(self, runs: Runs) -> Runs:
+        status = _replaced(runs.progress.status, runs, Status.CALLBACK)
+        return runs._replace(progress=runs.progress.replace(status=status))
 
     def _handed_out(self, result: Result) -> Result:
         """Outside of the run's precision, JAX would round its own arrays."""
@@ -81,88 +150,31 @@ class Block:
         """Once it has ended, so that a sweep's blocks do not pile up there."""
         self.result, self.runs = jax.device_get((self.result, self.runs if keep_runs else None))
 
-    def outcome(self) -> Outcome:
-        """The results, or of runs that have not ended, what they have found so far."""
-        return Outcome(self.places, self._unpadded(self.result or self.so_far(self.runs)))
-
-    def conclude(self, runs: Runs) -> Result:
-        """The result as it stands, with no further evaluation."""
-        with self.setup.context():
-            return _conclude(self.algorithm, self.job, self.seed_words, runs)
-
-    def so_far(self, runs: Any) -> Result:
-        """`conclude`, for runs that may not have ended."""
+    def so_far(self, runs: Any, unfinished: Status = Status.INTERRUPTED) -> Result:
+        """The result of runs that may not have ended. Those that have not get this status."""
         result = self._handed_out(self.conclude(runs))
-        is_running = np.asarray(runs[0].status) == Status.RUNNING
-        return result.replace(status_code=np.where(is_running, np.int32(Status.INTERRUPTED), result.status_code))
+        return result.replace(status_code=_replaced(result.status_code, runs, unfinished))
 
-    def _unpadded(self, tree: Any) -> Any:
+    def latest(self, unfinished: Status) -> Result:
+        """The result, or what has been found so far."""
+        return self.result or self.so_far(self.runs, unfinished)
+
+    def outcome(self, unfinished: Status) -> Outcome:
+        """`latest`, on the host."""
+        return Outcome(self.places, self.unpadded(self.latest(unfinished)))
+
+    def unpadded(self, tree: Any) -> Any:
+        """NumPy arrays with a row for each of its runs."""
         return map_arrays(lambda array: on_host(array)[slice(len(self.places)) if self.padded > 1 else None], tree)
 
-    def record(self) -> dict[str, Any]:
-        """All that `restore` needs, as plain data."""
-        # In this order: another thread may be at work, and it sets the result last.
-        result, runs = self.result, self.runs
-        assert runs is not None
-        progress, log = runs
-        # The result has the algorithm's own state, which is most of it.
-        books = progress.replace(state=progress.state.replace(search=None)), log
-        resume = {"books": self._unpadded(books), "levels": engine.levels(progress), "padded": self.padded}
-        resume |= {"seconds": self.seconds_spent, "ended_under": None if result is None else self._budget}
-        return {"places": self.places, "result": self._unpadded(result or self.so_far(runs)).plain(), "resume": resume}
 
-    @property
-    def _budget(self) -> str:
-        return repr(self.setup.budget)
-
-    def restore(self, record: dict[str, Any]) -> None:
-        """Take up a stored block, under the present budget."""
-        resume = record["resume"]
-        with self.setup.context():
-            blank = partial(_blank, levels=resume["levels"])
-            runs = jax.eval_shape(blank, self.algorithm.searcher, self.job, self.seed_words)
-            shapes = jax.eval_shape(_conclude, self.algorithm, self.job, self.seed_words, runs)
-        stored = map_arrays(lambda array: array[self._rows, ...], (record["result"], resume["books"]))
-        result = Result.from_plain(stored[0], like=shapes)
-        books = runs[0].replace(state=runs[0].state.replace(search=None)), runs[1]
-        progress, log = templates.fill(books, stored[1])
-        progress = progress.replace(state=progress.state.replace(search=result.state.search))
-        self.runs, self.seconds_spent = (progress, log), resume["seconds"]
-        if resume["ended_under"] == self._budget:
-            self.result = result
-            return
-        for name in ("evaluations", "generations"):
-            if (made := np.max(getattr(progress.state, name))) > wide.read(getattr(self.job.limits, name)):
-                raise ValueError(f"the checkpoint has made {made:,} {name}, beyond this budget: es.load opens it")
-        with self.setup.context():
-            self.runs = _reconsider(self.algorithm.searcher, self.job, progress), log
+def due(runs: Runs, until: int) -> int:
+    """The lowest phase that a run short of this generation is due in, or `ENDLESS` if none is."""
+    phases = np.asarray(runs.progress.due)
+    return int(
+        (phases if until == ENDLESS else np.where(np.asarray(runs.progress.generation) < until, phases, ENDLESS)).min()
+    )
 
 
-def each_run(function: Callable[..., Any], batched: bool) -> Callable[..., Any]:
-    """A function of one run, for a block."""
-    return jax.vmap(function) if batched else function
-
-
-def with_room(algorithm: Any, job: Job, runs: Runs, levels: int) -> Runs:
-    """The runs, with room for so many levels."""
-    return runs if engine.levels(runs[0]) >= levels else (_widen(algorithm, job, runs[0], levels), runs[1])
-
-
-@compiled("levels")
-def _widen(algorithm: Any, job: Job, progress: engine.Progress, levels: int) -> engine.Progress:
-    return each_run(lambda a, p: engine.widen(a, job, p, levels), progress.status.ndim > 0)(algorithm, progress)
-
-
-@compiled()
-def _conclude(algorithm: Algorithm, job: Job, seed_words: Any, runs: Runs) -> Result:
-    return each_run(lambda a, s, r: engine.conclude(a, job, s, *r), seed_words.ndim > 1)(algorithm, seed_words, runs)
-
-
-@compiled()
-def _reconsider(algorithm: Algorithm, job: Job, progress: engine.Progress) -> engine.Progress:
-    return each_run(lambda a, p: engine.reconsider(a, job, p), progress.status.ndim > 0)(algorithm, progress)
-
-
-@compiled("levels")
-def _blank(algorithm: Algorithm, job: Job, seed_words: Any, levels: int) -> Runs:
-    return each_run(lambda a, s: engine.blank(a, job, s, levels), seed_words.ndim > 1)(algorithm, seed_words)
+def _replaced(status: Any, runs: Runs, for_the_running: Status) -> np.ndarray:
+    return np.where(np.asarray(runs.progress.status) == Status.RUNNING, np.int32(for_the_running), np.asarray(status))

@@ -3,119 +3,164 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from evojax_es.running import devices, engine, hosts, lockstep
-from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, with_room
-from evojax_es.running.budget import ENDLESS
-from evojax_es.running.engine import Runs
-from evojax_es.running.programs import Programs, programs_for
-from evojax_es.running.result import Result
+from evojax_es.core.comparison import Evaluation
+from evojax_es.evaluation.compiled import Evaluator, Request
+from evojax_es.loop import lockstep, tracking
+from evojax_es.loop.budget import ENDLESS
+from evojax_es.loop.evaluators import Evaluators
+from evojax_es.loop.job import Runs
+from evojax_es.loop.lockstep import Pause
+from evojax_es.loop.result import Result
+from evojax_es.running import devices, hosts
+from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, due
+from evojax_es.running.programs import Program
 from evojax_es_kernels import platform
+
+_ANY_PAUSE = Pause(np.int32(0), np.int32(0), np.False_)
+
+
+class Loop(NamedTuple):
+    """A stage's compiled loop."""
+
+    stage: range
+    evaluator: Evaluator
+    program: Program
 
 
 class CompiledBlock(Block):
-    """It runs on the default device of the thread that works on it, or on its job's mesh."""
+    """It runs on the default device of the thread that works on it, or on the run's mesh.
 
-    _stage = -1
+    A small objective is compiled into the programs that start and finish. A large one has a program of its own for
+    both, which compiles beside the loop.
+    """
+
+    _loop: Loop | None = None
     _pace = 0.0  # generations a second
 
-    def work(self, seconds: float, stop: threading.Event, tick: Callable[[], None]) -> None:
+    def work(self, seconds: float, until: int, stop: threading.Event, tick: Callable[[], None]) -> None:
         try:
             with self.setup.context():
-                super().work(seconds, stop, tick)
+                super().work(seconds, until, stop, tick)
         finally:
-            # Or a sweep would hold all of its programs to its end.
-            vars(self).pop("_programs", None)
+            self._loop = None
 
     @cached_property
-    def _placement(self) -> Any:
-        return platform.current_device() if self.job.mesh is None else devices.whole_on_each(self.job.mesh)
-
-    @cached_property
-    def _shared(self) -> tuple[Any, Any, Any]:
-        """What every program takes. The data goes to the device once, and not at each return."""
-        return self.algorithm.searcher, self.job, self._placed(self.setup.objective)
+    def _evaluators(self) -> Evaluators:
+        chunk = max(1, self.setup.most_at_once // self.padded)
+        return Evaluators(self.setup.traced, self.algorithm, chunk, self.setup.mesh)
 
     def _placed(self, tree: Any) -> Any:
         # A committed array would make JAX compile each program again for the outputs of the others.
-        return jax.device_put(tree, self._placement) if self.setup.devices else tree
+        return jax.device_put(tree, self.setup.placement()) if self.setup.devices else tree
 
-    @cached_property
-    def _programs(self) -> Programs:
-        leaves, structure = jax.tree.flatten((self.algorithm, self._shared, self.seed_words))
-        # A structure's hash leaves out its static fields, so the first two keep the search short.
-        telling = hash(self._shared[2].program), self.algorithm.searcher.batch_size
-        signature = (*telling, structure, *map(np.shape, leaves), jax.config.jax_enable_x64, self._placement)
-        return programs_for(signature, lockstep.start, lockstep.advance, lockstep.finish)
+    def _shapes(self, outputs: Any) -> Any:
+        sharding = getattr(self._placed(self.seed_words), "sharding", None)
+        return jax.tree.map(
+            lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, sharding=sharding), outputs
+        )
 
-    def _compile_once(self, stage: range, compile_stage: Callable[[], list[Any]]) -> None:
-        """Fill JAX's cache, off the clock, and refuse a stage that does not fit."""
-        program = self._programs.stages[stage]
-        with program.lock:
-            program.bytes_needed = program.bytes_needed or max(map(_bytes_of, compile_stage()))
-        devices.check_fits(program.bytes_needed, platform.current_device(), self.sharers)
+    def _check_fits(self, *programs: Program) -> None:
+        needed = max(program.bytes_needed() for program in programs)
+        devices.check_fits(needed, platform.current_device(), self.sharers)
 
     def start(self) -> Runs:
-        stages, shared, words = engine.stages(self.algorithm.searcher), self._shared, self._placed(self.seed_words)
+        shared, words = (self.algorithm, self.job), self._placed(self.seed_words)
+        arguments: tuple[Any, ...]
+        if self.setup.traced.is_large:
+            if not (program := self.programs.of(lockstep.begin)).is_prepared:
+                self._compile_ahead(self.blank(1, ()))
+            words, request = self.call(lockstep.first_request, *shared, words)
+            arguments = *shared, words, request, self.evaluate(request)
+            program.prepare(*arguments)
+        else:
+            evaluator = self._placed(self._evaluators.for_rows(self.setup.first_rows(self.algorithm)))
+            program, arguments = self.programs.of(lockstep.start, evaluator), (*shared, evaluator, words)
+            if not program.is_prepared:
+                self._compile_ahead(program.prepare(*arguments))
+        self._check_fits(program)
+        return program.call(*arguments)
 
-        def compile_side_by_side() -> list[Any]:
-            # Each program compiles while the next is traced.
-            with ThreadPoolExecutor(2) as pool:
-                begin = self._programs[lockstep.start].lower(*shared, words)
-                programs = [pool.submit(platform.with_current_settings(begin.compile))]
-                runs = _shapes_of(begin.out_info, getattr(words, "sharding", None))
-                programs.append(pool.submit(platform.with_current_settings(self._lowered(runs, stages[0]).compile)))
-                if len(stages) == 1:
-                    finish = self._programs[lockstep.finish]
-                    finish.lower(self.algorithm, *shared[1:], self.seed_words, runs).compile()
-            return [program.result() for program in programs]
+    def _compile_ahead(self, shapes: Runs) -> None:
+        """The first stage, and the finish if no other stage can come before it."""
+        stages, runs = self.algorithm.stages, self._shapes(shapes)
+        if self.job.earlier and stages[1:]:
+            return
+        if self.setup.track:
+            self.tracker = self._placed(self.setup.tracker_for(self.job, runs))
+            runs = self._shapes(jax.eval_shape(partial(tracking.with_slots, self.tracker.program.outputs), runs))
+        self._prepare_loop(runs, stages[0])
+        if not stages[1:]:
+            evaluator = self._for_the_finish(runs)
+            program = self.programs.of(lockstep.finish, evaluator)
+            program.prepare(self.algorithm, self.job, evaluator, self.seed_words, runs)
 
-        self._compile_once(stages[0], compile_side_by_side)
-        return self._programs[lockstep.start](*shared, words)
+    def _prepare_loop(self, runs: Runs, stage: range) -> Loop:
+        evaluator = self._placed(self._evaluators.for_stage(stage))
+        program = self.programs.of(lockstep.advance, (evaluator, self.tracker), stage)
+        program.prepare(self.algorithm, self.job, evaluator, self.tracker, runs, _ANY_PAUSE, stage)
+        return Loop(stage, evaluator, program)
 
-    def _lowered(self, runs: Runs, stage: range) -> Any:
-        return self._programs[lockstep.advance].lower(*self._shared, runs, np.int32(1), stage)
+    def _in_stage(self, runs: Runs, phase: int) -> Runs:
+        """The runs, ready for the loop of a stage with this phase, which is compiled off the clock."""
+        if self._loop is None or phase >= self._loop.stage.stop:
+            stage = next(stage for stage in self.algorithm.stages if phase < stage.stop)
+            runs = self._placed(self.enter(self._placed(runs), stage.stop))
+            self.tracker = self._placed(self.tracker)
+            self._loop, self._pace = (
+                self._prepare_loop(runs, stage),
+                self._pace * (self._loop is None and not stage.start),
+            )
+            self._check_fits(self._loop.program)
+        return runs
 
-    def advance(self, runs: Runs, seconds: float) -> tuple[Runs, float]:
-        stages, due = engine.stages(self.algorithm.searcher), engine.due(runs[0], np).min()
-        if self._stage < 0 or due >= stages[self._stage].stop:
-            index, stage = next((index, stage) for index, stage in enumerate(stages) if due < stage.stop)
-            runs = with_room(self.algorithm.searcher, self.job, self._placed(runs), stage.stop)
-            self._compile_once(stage, lambda: [self._lowered(runs, stage).compile()])
-            self._stage, self._pace = index, 0
-        stage, first_paces = stages[self._stage], self.setup.first_paces
-        program, is_fresh = self._programs.stages[stage], not self.seconds_spent
-        pace = first_paces.get(program, 0) if is_fresh else self._pace
+    def _call_loop(self, runs: Runs, pause: Pause) -> Runs:
+        assert self._loop is not None
+        stage, evaluator, program = self._loop
+        return program.call(self.algorithm, self.job, evaluator, self.tracker, runs, pause, stage)
+
+    def advance(self, runs: Runs, seconds: float, until: int) -> tuple[Runs, float]:
+        runs = self._in_stage(runs, due(runs, until))
+        assert self._loop is not None
+        key, first_paces, is_fresh = id(self._loop.program), self.setup.first_paces, not self.seconds_spent
+        pace = first_paces.get(key, 0) if is_fresh else self._pace
         steps = max(1, min(int(pace * min(SECONDS_BETWEEN_RETURNS, seconds)), ENDLESS))
         before = time.perf_counter()
-        runs = self._programs[lockstep.advance](*self._shared, runs, np.int32(steps), stage)
-        made_all_steps = engine.due(runs[0], np).min() < stage.stop
+        runs = self._call_loop(runs, Pause(np.int32(steps), np.int32(until), np.False_))
+        made_all_steps = due(runs, until) < self._loop.stage.stop
         spent = max(time.perf_counter() - before, 1e-6)
-        if self.job.mesh is not None and self.job.mesh.is_multi_process:
+        if self.setup.mesh is not None and self.setup.mesh.is_multi_process:
             # The hosts share one program, so they go by one clock.
             spent = hosts.gather(spent)[0]
         if made_all_steps:
             self._pace = steps / spent
             if is_fresh:
-                first_paces.setdefault(program, self._pace)
+                first_paces.setdefault(key, self._pace)
         return runs, spent
 
+    def tracked(self, runs: Runs) -> Runs:
+        # The loop has the tracker compiled in already.
+        runs = self._in_stage(runs, 0 if self._loop else self.algorithm.room(runs.progress.search) - 1)
+        return self._call_loop(runs, _ANY_PAUSE._replace(is_shown=np.True_))
+
+    def evaluate(self, request: Request) -> Evaluation:
+        rows = jax.tree.leaves(request.variables)[0].shape[-2]
+        evaluator = self._placed(self._evaluators.for_rows(rows))
+        return self.programs.of(lockstep.evaluate, evaluator).call(evaluator, self.job, request)
+
+    def _for_the_finish(self, runs: Runs) -> Evaluator | None:
+        return None if self.setup.traced.is_large else self._placed(self._evaluators.for_answer(self.job, runs))
+
     def finish(self, runs: Runs) -> Result:
-        return self._programs[lockstep.finish](self.algorithm, *self._shared[1:], self.seed_words, runs)
-
-
-def _shapes_of(outputs: Any, sharding: Any) -> Any:
-    return jax.tree.map(
-        lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, sharding=sharding), outputs
-    )
-
-
-def _bytes_of(program: Any) -> int:
-    use = program.memory_analysis()
-    return use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes
+        if self.algorithm.closing_phases:
+            traced = self._placed(self._evaluators.for_closing()), self.tracker
+            runs = self.programs.of(lockstep.close, traced).call(self.algorithm, self.job, *traced, runs)
+        if (evaluator := self._for_the_finish(runs)) is None:
+            return super().finish(runs)
+        program = self.programs.of(lockstep.finish, evaluator)
+        return program.call(self.algorithm, self.job, evaluator, self.seed_words, runs)

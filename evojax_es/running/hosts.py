@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from evojax_es.running.storage import archive
+from evojax_es.storage import archive
 
 
 def gather(content: Any) -> list[Any]:

@@ -8,19 +8,20 @@ import jax
 import numpy as np
 
 from evojax_es.core.algorithm import Algorithm
+from evojax_es.loop.job import Job
 from evojax_es.running import devices
 from evojax_es.running.block import Block
+from evojax_es.running.checkpoints import records
 from evojax_es.running.compiled import CompiledBlock
-from evojax_es.running.engine import Job
 from evojax_es.running.host import HostBlock
-from evojax_es.running.preparation import Setup
+from evojax_es.running.setup import Setup
 from evojax_es_kernels import platform
 
 
 class Plan:
     """Each resolved algorithm with each seed, given as its two words."""
 
-    def __init__(self, setup: Setup, algorithms: list[Algorithm], seeds: np.ndarray, mesh: Any = None) -> None:
+    def __init__(self, setup: Setup, algorithms: list[Algorithm], seeds: np.ndarray) -> None:
         self.setup, self.algorithms, self.seeds = setup, algorithms, seeds
         groups: dict[Any, list[int]] = collections.defaultdict(list)
         for index, algorithm in enumerate(algorithms):
@@ -30,25 +31,36 @@ class Plan:
         for members in self._groups:
             algorithm = algorithms[members[0]]
             devices.check_fits(4 * self._values(algorithm, bit_cost=1 / 32), setup.device)
-            self._jobs |= dict.fromkeys(members, setup.job(algorithm).replace(mesh=mesh))
+            self._jobs |= dict.fromkeys(members, setup.job(algorithm))
 
     def _values(self, algorithm: Algorithm, bit_cost: float) -> int:
         """The 32-bit values in a run's candidates."""
-        layout, searcher = self.setup.task.layout, algorithm.searcher
+        layout = self.setup.task.layout
         per_candidate = layout.count() - layout.count("bits") * (1 - bit_cost)
-        return max(1, int((searcher.batch_size + searcher.initial_size) * per_candidate))
+        return max(1, int((algorithm.batch_size + algorithm.initial_size) * per_candidate))
 
     def block(self, places: np.ndarray, padded: int) -> Block:
         """The runs at these places, which share a program."""
         kind = HostBlock if self.setup.problem.host else CompiledBlock
         return kind(self.setup, self._jobs[places[0, 0]], self.algorithms, self.seeds, places, padded)
 
+    def restored(self, record: dict[str, Any]) -> Block:
+        """A stored block."""
+        block = self.block(record["places"], record["resume"]["padded"])
+        records.restore(block, record)
+        return block
+
+    def _block_size(self, algorithm: Algorithm, runs: int, workers: int, bit_cost: float) -> int:
+        if self.setup.problem.host or runs == 1:
+            return 1
+        size = platform.block_size(runs, self._values(algorithm, bit_cost), workers, self.setup.device)
+        return max(1, min(size, self.setup.most_at_once // algorithm.batch_size))
+
     def blocks(self, workers: int, stored: list[dict[str, Any]]) -> list[Block]:
         """The stored blocks, then the rest. Each program has one size, and a few take turns to compile side by side."""
         blocks, is_stored = [], np.zeros((len(self.algorithms), len(self.seeds)), bool)
         for record in stored:
-            blocks.append(self.block(record["places"], record["resume"]["padded"]))
-            blocks[-1].restore(record)
+            blocks.append(self.restored(record))
             is_stored[*record["places"].T] = True
         # A bit takes less room than a number: packed in the search, and a byte in an objective that takes booleans.
         is_packed = all(getattr(space, "packed", True) for space in self.setup.task.layout.spaces)
@@ -57,10 +69,7 @@ class Plan:
             places = np.stack(
                 [np.repeat(members, len(self.seeds)), np.tile(np.arange(len(self.seeds)), len(members))], 1
             )
-            values = self._values(self.algorithms[members[0]], bit_cost)
-            size = (
-                1 if self.setup.problem.host else platform.block_size(len(places), values, workers, self.setup.device)
-            )
+            size = self._block_size(self.algorithms[members[0]], len(places), workers, bit_cost)
             queues.append(self.cut(places[~is_stored[*places.T]], size))
         for first in range(0, len(queues), workers):
             turns = itertools.zip_longest(*queues[first : first + workers])

@@ -1,45 +1,83 @@
-"""The compiled loops that the process keeps: those of the latest jobs."""
+"""The compiled programs that the process keeps: those of the latest jobs."""
 
-import collections
 import functools
 import threading
 from collections.abc import Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from evojax_es_kernels.platform import Compiled
+import jax
+import numpy as np
+
+from evojax_es.evaluation.tracing import Traced
+from evojax_es_kernels import platform
 
 # A job's programs take hundreds of memory mappings, or thousands, and Linux allows a process 65,530.
-MOST_JOBS = 24
+MOST_JOBS, _MOST_OF_A_JOB = 24, 48
 
-
-class Stage:
-    """What is known of a stage's compiled loop."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
-        self.bytes_needed = 0
-
-
-class Programs:
-    """The programs of all blocks that compile to the same. They are freed with this object."""
-
-    def __init__(self, *functions: Compiled[..., Any]) -> None:
-        self._jitted = {function: function.fresh() for function in functions}
-        self.stages: dict[range, Stage] = collections.defaultdict(Stage)
-
-    def __getitem__(self, function: Compiled[..., Any]) -> Any:
-        return self._jitted[function]
-
-
+_compilers = ThreadPoolExecutor(2, "evojax-es-compiler")
 _lock = threading.Lock()
 
 
+class Program:
+    """One function, for arguments of one form. What was compiled is freed with this object."""
+
+    def __init__(self, function: Any) -> None:
+        self.call = function.fresh()
+        self._lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
+        self._bytes: Future[int] | None = None
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether it is compiled, or soon will be."""
+        return self._bytes is not None
+
+    def prepare(self, *arguments: Any) -> Any:
+        """Trace it, and have it compiled while the caller traces the next. Returns the shapes of its outputs."""
+        with self._lock:
+            if self._bytes is None:
+                lowered = self.call.lower(*arguments)
+                self._outputs = lowered.out_info
+                self._bytes = _compilers.submit(platform.with_current_settings(_compile), lowered)
+        return self._outputs
+
+    def bytes_needed(self) -> int:
+        """This waits for the compiler."""
+        assert self._bytes is not None
+        return self._bytes.result()
+
+
+def _compile(lowered: Any) -> int:
+    use = lowered.compile().memory_analysis()
+    return use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes
+
+
+def signature(arguments: Any) -> Hashable:
+    """Equal for arguments that compile to the same."""
+    leaves, structure = jax.tree.flatten(arguments)
+    # A structure's hash leaves out its static fields, so these keep the search short.
+    nodes = jax.tree.leaves(arguments, is_leaf=lambda node: isinstance(node, Traced))
+    return *(hash(node.program) for node in nodes if isinstance(node, Traced)), structure, *map(np.shape, leaves)
+
+
+class Programs:
+    """Those of all blocks that do the same job."""
+
+    def __init__(self) -> None:
+        self._kept = functools.lru_cache(_MOST_OF_A_JOB)(lambda function, _signature, _stage: Program(function))
+
+    def of(self, function: Any, traced: Any = None, stage: range | None = None) -> Program:
+        """The function's program for these traced functions of the user's, and this stage."""
+        with _lock:
+            return self._kept(function, traced and signature(traced), stage)
+
+
 @functools.lru_cache(MOST_JOBS)
-def _kept(_signature: Hashable, *functions: Any) -> Programs:
-    return Programs(*functions)
+def _kept(*_job: Hashable) -> Programs:
+    return Programs()
 
 
-def programs_for(signature: Hashable, *functions: Any) -> Programs:
-    """These functions, compiled for the blocks with this signature."""
+def programs_for(*job: Hashable) -> Programs:
+    """Those of the job that is known by these."""
     with _lock:
-        return _kept(signature, *functions)
+        return _kept(*job)

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from evojax_es.core import wide
+from evojax_es.core import uint64
 from evojax_es.core.fields import check_choice
+from evojax_es.loop.status import Status
 from evojax_es.running.block import Block
-from evojax_es.running.status import Status
 
 _SECONDS_BEFORE_SHOWING = 2.0
 _SECONDS_BETWEEN_UPDATES = 0.2
@@ -40,7 +40,7 @@ class Bar:
 
             self._bar = tqdm(total=1.0, initial=share, bar_format=_FORMAT, miniters=0, mininterval=0, smoothing=0.1)
         task, (violation, value) = blocks[0].job.task, min(best for _, best in standings)
-        if task.objectives == 1 and violation < np.inf:
+        if not task.has_front and violation < np.inf:
             text = (
                 f"least violation {violation:.3g}" if violation else f"best {-value if task.maximize[0] else value:.7g}"
             )
@@ -60,14 +60,15 @@ class Bar:
             return self._ended[block]
         if runs is None:
             return 0, (np.inf, np.inf)
-        progress, limits = jax.device_get(runs[0].replace(state=runs[0].state.replace(search=None))), block.job.limits
-        shares = [wide.read(progress.state.counts)[..., 0] / wide.read(limits.evaluations)]
-        shares += [progress.generation / max(wide.read(limits.generations), 1), progress.status != Status.RUNNING]
-        level = progress.monitor.level
-        violation = np.zeros_like(level.objectives) if level.violation is None else level.violation
-        return count * max(np.mean(np.max(shares, axis=0)), block.seconds_spent / seconds), _least(
-            violation, level.objectives
+        progress, limits = runs.progress, block.job.limits
+        counts, generation, status, best = jax.device_get(
+            (progress.counts, progress.generation, progress.status, progress.monitor.best)
         )
+        shares = [uint64.read(counts)[..., 0] / uint64.read(limits.evaluations)]
+        shares += [generation / max(uint64.read(limits.generations), 1), status != Status.RUNNING]
+        share = max(np.mean(np.max(shares, axis=0)), block.seconds_spent / seconds)
+        violation = np.zeros_like(best.objectives) if best.violation is None else best.violation
+        return count * share, _least(violation, best.objectives)
 
 
 def _least(violation: Any, values: Any) -> tuple[float, float]:

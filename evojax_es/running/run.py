@@ -1,24 +1,23 @@
 """One run."""
 
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-import jax
 import numpy as np
 
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import is_traced
 from evojax_es.core.problem import Problem
-from evojax_es.running import lockstep
-from evojax_es.running.devices import mesh_of
-from evojax_es.running.foreman import Foreman
+from evojax_es.core.state import State
+from evojax_es.loop.result import Result
+from evojax_es.running import traced
+from evojax_es.running.checkpoints import file as checkpoints
 from evojax_es.running.plan import Plan
-from evojax_es.running.preparation import Setup
 from evojax_es.running.progress import Bar
-from evojax_es.running.result import Result
+from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import seed_words
-from evojax_es.running.storage import checkpoint as checkpoints
-from evojax_es.running.storage.archive import FilePath
+from evojax_es.running.setup import Setup
+from evojax_es.storage.archive import FilePath
 from evojax_es_kernels.platform import is_tracing
 
 
@@ -33,6 +32,10 @@ def run(
     patience: int | None = None,
     seconds: float | None = None,
     x0: Any = None,
+    state: State | None = None,
+    callback: Callable[[Result], Any] | None = None,
+    every: int = 1,
+    track: Callable[[State], Mapping[str, Any]] | None = None,
     devices: Any = None,
     checkpoint: FilePath | None = None,
     progress: bool | None = None,
@@ -53,33 +56,30 @@ def run(
         patience: Stop after this many generations without improvement.
         seconds: Stop after this much time, not counting compilation. Not under `jit` or `vmap`.
         x0: A point or a batch, in the space's structure, to evaluate first.
+        state: An earlier result's, to go on with its whole search, also on another problem over the same space.
+        callback: Called with the result so far after every `every`-th generation. A true value stops the run.
+        every: The generations between two calls of `callback`.
+        track: A JAX function from the `State` to a dict of scalars, for the generations that the history keeps.
         devices: A count, `"all"` or a list of devices, which share each generation's evaluations.
         checkpoint: A file that keeps the work done. The same call goes on from it, also with a larger budget.
         progress: Whether to show a bar. By default, at a terminal or in a notebook once the run is long.
         executor: Evaluates a host objective's candidates side by side.
     """
+    options = {"seconds": seconds, "devices": devices, "callback": callback}
     if is_tracing():
-        needs_the_host = {
-            "seconds": seconds,
-            "devices": devices,
-            "checkpoint": checkpoint,
-            "progress": progress or None,
-        }
-        needs_the_host["host=True"] = getattr(problem, "host", None) or None
-        if names := [name for name, value in needs_the_host.items() if value is not None]:
-            raise ValueError(f"{names[0]} needs the host, so it does not work under jit or vmap")
-    stopping = {"generations": generations, "evaluations": evaluations, "target": target, "patience": patience}
+        flags = {"progress": progress or None, "host=True": getattr(problem, "host", None) or None}
+        for name, value in (options | flags | {"checkpoint": checkpoint}).items():
+            if value is not None:
+                raise ValueError(f"{name} needs the host, so it does not work under jit or vmap")
+    options |= {"generations": generations, "evaluations": evaluations, "target": target, "patience": patience}
+    options |= {"x0": x0, "state": state, "every": every, "track": track, "executor": executor}
     with checkpoints.opened(checkpoint) as file:
-        options = {"x0": x0, "executor": executor, "devices": devices, "seconds": seconds, **stopping}
         setup = Setup(problem, [algorithm], checkpoint=file, **options)
-        resolved = setup.resolve(setup.configurations[0].algorithm)
+        resolved = setup.resolve(setup.configurations[0][0])
         if is_tracing():
-            resolved = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), resolved)
-            return lockstep.to_the_end(resolved, setup.job(resolved), setup.objective, seed_words(seed))
-
+            return traced.to_the_end(setup, resolved, seed_words(seed))
         if seed is None and file and file.content:
             seed = file.content["blocks"][0]["result"]["seed"][0]
-        seeds = np.asarray(seed_words(seed))[None]
-        plan = Plan(setup, [resolved], seeds, mesh_of(setup.devices) if setup.devices and setup.devices[1:] else None)
-        foreman = Foreman(plan, [setup.device], Bar(progress), about_sweep=None)
-        return foreman.see_through(lambda blocks: blocks[0].result or blocks[0].so_far(blocks[0].runs))
+        plan = Plan(setup, [resolved], np.asarray(seed_words(seed))[None])
+        scheduler = Scheduler(plan, [setup.device], Bar(progress), about_sweep=None)
+        return scheduler.run(lambda blocks, unfinished: blocks[0].latest(unfinished))

@@ -9,26 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evojax_es.core import wide
+from evojax_es.core import uint64
 from evojax_es.core.fields import check_count, is_traced, refusal
 from evojax_es.running import hosts
-from evojax_es.running.grid import MOST_RUNS
 from evojax_es_kernels import random
+
+MOST_RUNS = 10**7
 
 
 def seed_words(seed: Any) -> Any:
     """The two words of an integer seed, of a key, or for `None` of a fresh seed."""
     if seed is None:
-        return wide.of(hosts.from_the_first(lambda: secrets.randbits(31)))
+        return uint64.of(hosts.from_the_first(lambda: secrets.randbits(31)))
     dtype, shape = getattr(seed, "dtype", int), getattr(seed, "shape", ())
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and shape == (2,)):
         return random.words_of(seed)
     if is_traced(seed) and not shape and jnp.issubdtype(dtype, jnp.integer):
         high = seed >> 32 if seed.dtype.itemsize == 8 else jnp.zeros_like(seed)
         return jnp.stack([high, seed]).astype(jnp.uint32)
-    if check_count("seed", seed, at_least=0) > wide.LARGEST:
+    if check_count("seed", seed, at_least=0) > uint64.LARGEST:
         raise refusal("seed", seed, "below 2^64")
-    return wide.of(int(seed))
+    return uint64.of(int(seed))
 
 
 def words_of_seeds(seeds: Any, configurations: int) -> np.ndarray:
@@ -42,11 +43,11 @@ def words_of_seeds(seeds: Any, configurations: int) -> np.ndarray:
         raise ValueError(f"a sweep makes at most {MOST_RUNS:,} runs, which here allows {most:,} seeds: split it up")
     if not len(listed := list(listed)):
         raise refusal("seeds", seeds, "a count, or a list of at least one seed")
-    if all(type(seed) is int and 0 <= seed <= wide.LARGEST for seed in listed):
-        words = wide.of_array(np.array(listed, np.uint64))
+    if all(type(seed) is int and 0 <= seed <= uint64.LARGEST for seed in listed):
+        words = uint64.of_array(np.array(listed, np.uint64))
     else:
         words = np.array([seed_words(seed) for seed in listed])
-    distinct, counts = np.unique(wide.read(words), return_counts=True)
+    distinct, counts = np.unique(uint64.read(words), return_counts=True)
     if len(distinct) < len(words):
         raise ValueError(f"seeds must differ, or one run would count as many, but {distinct[counts.argmax()]} repeats")
     return words

@@ -86,7 +86,7 @@ def with_sizes(algorithm, size):
 
 
 def fits(algorithm, problem):
-    return not algorithm.misfit(problem.prepare()[0])
+    return not algorithm.misfit(problem.task())
 
 
 _evaluate = jax.jit(es.Problem.evaluate)

@@ -56,7 +56,7 @@ def rates(n: int, offspring: int, active: bool, speed_up: float) -> Rates:
     return Rates(weights, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu)
 
 
-class Search(base.Gaussian):
+class CMAState(base.Gaussian):
     step: Array  # σ: the largest standard deviation, as a fraction of its range
     factor: Array  # A, or its diagonal alone
     step_path: Array  # p_σ
@@ -89,18 +89,18 @@ class CMAES(base.Distribution):
         change = jnp.matmul(z.T, weights[:, None] * z, precision="highest") + jnp.outer(seen, seen)
         return jnp.matmul(factor, triangular.cholesky(change + decay * jnp.eye(len(path))), precision="highest")
 
-    def start(self, task: Task, population: Population) -> Search:
+    def start(self, task: Task, population: Population) -> CMAState:
         n, step = task.layout.count(), jnp.asarray(self.step_size, float)
-        first = Search(
+        first = CMAState(
             base.first_mean(task, population), step, self._identity(n), jnp.zeros(n), jnp.zeros(n), jnp.zeros(())
         )
         return self._within_limits(Box(task.layout), first)
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: CMAState) -> Batch:
         z = random.normal(key, (self.offspring, task.layout.count()))
         return base.batch_around(task, search.mean, search.step * self._shape(search.factor, z), notes=z)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+    def update(self, task: Task, search: CMAState, offspring: Population, notes: Array) -> CMAState:
         box, n, z = Box(task.layout), task.layout.count(), notes
         by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
         weights = take(jnp.asarray(by_rank, float), ordering.positions(offspring.score.keys))
@@ -121,9 +121,9 @@ class CMAES(base.Distribution):
         weights = jnp.where(weights < 0, weights * n / jnp.sum(z**2, axis=1), weights)
         factor = self._adapt(search.factor, decay, math.sqrt(c_1) * path, c_mu * weights, z)
         factor = where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor)
-        return self._within_limits(box, Search(mean, step, factor, step_path, path, path_weight))
+        return self._within_limits(box, CMAState(mean, step, factor, step_path, path, path_weight))
 
-    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+    def refocus(self, task: Task, search: CMAState, best: Population, factors: Array) -> CMAState:
         box = Box(task.layout)
         # What it learned from failures alone is chance.
         factor = where(best.score.failed, self._identity(box.size), search.factor)
@@ -133,7 +133,7 @@ class CMAES(base.Distribution):
         widening = box.per_variable(task.layout.widening) if factors.ndim else 1
         return self._within_limits(box, search, lambda steps: stretched(steps, box.per_variable(factors), widening))
 
-    def _within_limits(self, box: Box, search: Search, change: Callable[[Array], Array] = lambda d: d) -> Search:
+    def _within_limits(self, box: Box, search: CMAState, change: Callable[[Array], Array] = lambda d: d) -> CMAState:
         """The mean folded into the box, and each variable's deviation within its limits, by scaling A's rows."""
         rows = search.factor.reshape(box.size, -1)
         least_share = float(jnp.finfo(rows.dtype).tiny) ** 0.4  # so that its square is far from underflow
@@ -153,7 +153,7 @@ class CMAES(base.Distribution):
             covariance_path=stretch * search.covariance_path,
         )
 
-    def has_converged(self, task: Task, search: Search) -> Array:
+    def has_converged(self, task: Task, search: CMAState) -> Array:
         box = Box(task.layout)
         deviations = search.step * jnp.linalg.norm(search.factor.reshape(box.size, -1), axis=1) * box.scale
         lost_in_rounding = deviations <= 2 * jnp.finfo(deviations.dtype).eps * abs(search.mean)

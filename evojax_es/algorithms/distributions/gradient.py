@@ -19,7 +19,7 @@ from evojax_es_kernels.elementwise import weighted_sum
 _MOST_STEP_CHANGE = 0.2
 
 
-class Search(base.Gaussian):
+class GradientState(base.Gaussian):
     steps: Array  # one, or one for each variable
     optimizer: Any
     generation: Array
@@ -42,21 +42,21 @@ class GradientFollower(base.Distribution):
         """The first σ."""
         raise NotImplementedError
 
-    def next_steps(self, box: Box, search: Search, pair_losses: Array, z: Array) -> Array:
+    def next_steps(self, box: Box, search: GradientState, pair_losses: Array, z: Array) -> Array:
         """σ after a generation, given each mirrored pair's mean loss."""
         raise NotImplementedError
 
-    def start(self, task: Task, population: Population) -> Search:
+    def start(self, task: Task, population: Population) -> GradientState:
         mean = base.first_mean(task, population)
         optimizer = optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
-        return Search(mean, self.first_steps(Box(task.layout)), optimizer.init(mean), jnp.int32(0))
+        return GradientState(mean, self.first_steps(Box(task.layout)), optimizer.init(mean), jnp.int32(0))
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: GradientState) -> Batch:
         z = random.normal(key, (-(-self.offspring // 2), task.layout.count()))
         mirrored = (jnp.array([1.0, -1.0])[:, None, None] * z[None]).reshape(-1, z.shape[1])[: self.offspring]
         return base.batch_around(task, search.mean, search.steps[None] * mirrored, notes=z)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+    def update(self, task: Task, search: GradientState, offspring: Population, notes: Array) -> GradientState:
         box, z = Box(task.layout), notes
         # Centred ranks, from −1/2 for the best. Ties share theirs, so a plateau has no slope.
         losses = ordering.doubled_mean_positions(offspring.score.keys).astype(float) / (2 * self.offspring - 2) - 0.5
@@ -67,7 +67,7 @@ class GradientFollower(base.Distribution):
         change, optimizer_state = optimizer.update(gradient, search.optimizer, search.mean / unit)
         steps = self.next_steps(box, search, (ahead + behind) / 2, z)
         # Clipped: folded, the mean would turn against the optimizer's momentum.
-        return Search(box.clip(search.mean + unit * change), steps, optimizer_state, search.generation + 1)
+        return GradientState(box.clip(search.mean + unit * change), steps, optimizer_state, search.generation + 1)
 
     def gradient(self, steps: Array, slope: Array) -> Array:
         """For the mean, from the mean of loss · z."""
@@ -86,13 +86,13 @@ class OpenES(GradientFollower):
     def first_steps(self, box: Box) -> Array:
         return self._steps_at(jnp.int32(0))
 
-    def next_steps(self, box: Box, search: Search, pair_losses: Array, z: Array) -> Array:
+    def next_steps(self, box: Box, search: GradientState, pair_losses: Array, z: Array) -> Array:
         return self._steps_at(search.generation + 1)
 
     def gradient(self, steps: Array, slope: Array) -> Array:
         return slope / steps
 
-    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+    def refocus(self, task: Task, search: GradientState, best: Population, factors: Array) -> GradientState:
         return search.replace(mean=best.variables.real)
 
 
@@ -104,13 +104,13 @@ class PGPE(GradientFollower):
     def first_steps(self, box: Box) -> Array:
         return base.limit(jnp.full(box.size, self.step_size, float), box)
 
-    def next_steps(self, box: Box, search: Search, pair_losses: Array, z: Array) -> Array:
+    def next_steps(self, box: Box, search: GradientState, pair_losses: Array, z: Array) -> Array:
         change = -self.step_learning_rate * weighted_sum(pair_losses, z**2 - 1) / len(z)
         return base.limit(search.steps * (1 + jnp.clip(change, -_MOST_STEP_CHANGE, _MOST_STEP_CHANGE)), box)
 
     def gradient(self, steps: Array, slope: Array) -> Array:
         return slope * steps
 
-    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+    def refocus(self, task: Task, search: GradientState, best: Population, factors: Array) -> GradientState:
         steps = base.limit(stretched(search.steps, factors, 1), Box(task.layout))
         return search.replace(mean=best.variables.real, steps=steps)

@@ -16,7 +16,7 @@ from evojax_es_kernels import ordering, random
 from evojax_es_kernels.elementwise import weighted_sum
 
 
-class Search(base.Gaussian):
+class SNESState(base.Gaussian):
     steps: Array
 
 
@@ -25,15 +25,15 @@ class SNES(base.Distribution):
 
     follows_guess = True
 
-    def start(self, task: Task, population: Population) -> Search:
+    def start(self, task: Task, population: Population) -> SNESState:
         box = Box(task.layout)
-        return Search(base.first_mean(task, population), base.limit(jnp.full(box.size, self.step_size, float), box))
+        return SNESState(base.first_mean(task, population), base.limit(jnp.full(box.size, self.step_size, float), box))
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: SNESState) -> Batch:
         z = random.normal(key, (self.offspring, task.layout.count()))
         return base.batch_around(task, search.mean, search.steps[None] * z, notes=z)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+    def update(self, task: Task, search: SNESState, offspring: Population, notes: Array) -> SNESState:
         box, z = Box(task.layout), notes
         better = np.maximum(math.log(self.offspring / 2 + 1) - np.log(np.arange(1, self.offspring + 1)), 0)
         by_rank = jnp.asarray(better / better.sum() - 1 / self.offspring, float)
@@ -42,10 +42,10 @@ class SNES(base.Distribution):
         # The utilities sum to 0, so Σu(z² − 1) is Σuz².
         rate = (3 + math.log(box.size)) / (5 * math.sqrt(box.size))
         steps = search.steps * jnp.exp(rate / 2 * weighted_sum(utilities, z**2))
-        return Search(box.reflect(mean), base.limit(steps, box))
+        return SNESState(box.reflect(mean), base.limit(steps, box))
 
-    def refocus(self, task: Task, search: Search, best: Population, factors: Array) -> Search:
+    def refocus(self, task: Task, search: SNESState, best: Population, factors: Array) -> SNESState:
         box = Box(task.layout)
-        return Search(
+        return SNESState(
             box.encode(best.variables), base.limit(stretched(search.steps, factors, task.layout.widening), box)
         )

@@ -29,7 +29,7 @@ class Members(Node):
     traits: Any = None
 
 
-class Search(Node):
+class GeneticState(Node):
     """A genetic algorithm's own state."""
 
     members: Members
@@ -61,22 +61,22 @@ class Genetic(Populated):
         # A lone bit that always flips would make no search.
         return {"mutation_rate": min(1 / self.coding(task).length, 0.5)}
 
-    def start(self, task: Task, population: Population) -> Search:
+    def start(self, task: Task, population: Population) -> GeneticState:
         population = self.founders(population)
-        return Search(Members(self.coding(task).encode(population.variables), population.score), jnp.int32(0))
+        return GeneticState(Members(self.coding(task).encode(population.variables), population.score), jnp.int32(0))
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: GeneticState) -> Batch:
         chromosomes = self.breed(key, task, search)
         return Batch(self.coding(task).decode(chromosomes), notes=chromosomes)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+    def update(self, task: Task, search: GeneticState, offspring: Population, notes: Array) -> GeneticState:
         survivors = self.survive(search.members, Members(notes, offspring.score))
         return search.replace(members=survivors, generation=search.generation + 1)
 
-    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: GeneticState, latest: Population) -> Population:
         return Population(self.coding(task).decode(search.members.chromosomes), search.members.score)
 
-    def breed(self, key: Array, task: Task, search: Search) -> Array:
+    def breed(self, key: Array, task: Task, search: GeneticState) -> Array:
         """A generation's chromosomes."""
         choice_key, cross_key, flip_key = random.split(key, 3)
         couples = self.choose_parents(choice_key, task, search, 2 * math.ceil(self.population / 2)).reshape(2, -1)
@@ -91,7 +91,7 @@ class Genetic(Populated):
         """One of `recombination.CROSSOVERS`."""
         return "one_point"
 
-    def vary(self, cross_key: Array, flip_key: Array, task: Task, search: Search, couples: Array) -> Array:
+    def vary(self, cross_key: Array, flip_key: Array, task: Task, search: GeneticState, couples: Array) -> Array:
         """Two complementary children of each of the `couples[2, count]`, mutated. Each is in its parent's place."""
         own, mate = (take(search.members.chromosomes, rows) for rows in (couples, couples[::-1]))
         children = bits.blend(own, mate, self.masks(cross_key, task, couples.shape[1])[None])
@@ -102,7 +102,7 @@ class Genetic(Populated):
         length = self.coding(task).length
         return recombination.crossover_mask(key, self.crossover_kind, (count,), length, self.crossover_rate)
 
-    def mutate(self, key: Array, task: Task, search: Search, chromosomes: Array) -> Array:
+    def mutate(self, key: Array, task: Task, search: GeneticState, chromosomes: Array) -> Array:
         """The chromosomes with their bits flipped at this generation's rate."""
         rate = scheduled(self.mutation_rate, self.schedule, search.generation)
         return mutation.bit_flip(key, chromosomes, self.coding(task).length, rate)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es import mating, recombination
-from evojax_es.algorithms.genetic.base import Genetic, Members, Search
+from evojax_es.algorithms.genetic.base import Genetic, GeneticState, Members
 from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import choice, count, number
 from evojax_es.core.node import Node
@@ -23,7 +23,7 @@ class Models(Node):
     evidence: Array
 
 
-class CourtingSearch(Search):
+class ELOOMSState(GeneticState):
     """ELOOMS's state. Its members' `traits` are their `Models`."""
 
     mates_tried: Array
@@ -51,16 +51,16 @@ class ELOOMS(Genetic):
     def crossover_kind(self) -> str:
         return self.crossover
 
-    def start(self, task: Task, population: Population) -> CourtingSearch:
+    def start(self, task: Task, population: Population) -> ELOOMSState:
         search, shape = super().start(task, population), (self.population, self.coding(task).length)
         members = search.members.replace(traits=Models(jnp.full(shape, 0.5, float), jnp.ones(shape)))
-        return CourtingSearch(members, search.generation, jnp.zeros(()))
+        return ELOOMSState(members, search.generation, jnp.zeros(()))
 
     def court(self, key: Array, members: Members) -> tuple[Array, Array]:
         """Each individual's mate, or itself, and the mean number tried."""
         return mating.courtship(key, members.traits.desired, members.chromosomes, self.rounds)
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: GeneticState) -> Batch:
         court_key, cross_key, flip_key = random.split(key, 3)
         own, rows = search.members.chromosomes, lax.iota("int32", self.population)
         mates, tried = self.court(court_key, search.members)
@@ -70,7 +70,7 @@ class ELOOMS(Genetic):
         children = self.mutate(flip_key, task, search, bits.blend(own, take(own, mates), from_mate))
         return Batch(self.coding(task).decode(children), Brood(children, mates, from_mate, tried), live)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Any) -> CourtingSearch:
+    def update(self, task: Task, search: GeneticState, offspring: Population, notes: Any) -> ELOOMSState:
         parents, length = search.members, self.coding(task).length
         from_mate, mates_bits = materialize((notes.from_mate, take(parents.chromosomes, notes.mates)))
         from_mate, mates_bits = materialize([bits.unpack(words, length) for words in (from_mate, mates_bits)])
@@ -89,7 +89,7 @@ class ELOOMS(Genetic):
             (take(desired, rows), take(desired, mates), *take((from_mate, evidence), rows))
         )
         models = Models(jnp.where(is_child & from_mate, mate, own), jnp.where(is_child, 1, evidence))
-        return CourtingSearch(take(pool, kept).replace(traits=models), search.generation + 1, notes.mates_tried)
+        return ELOOMSState(take(pool, kept).replace(traits=models), search.generation + 1, notes.mates_tried)
 
-    def readings(self, search: CourtingSearch) -> dict[str, Array]:
+    def readings(self, search: ELOOMSState) -> dict[str, Array]:
         return {"mates_tried": search.mates_tried}

@@ -7,7 +7,7 @@ from jax import Array
 from evojax_es import recombination
 from evojax_es import selection as select
 from evojax_es.algorithms.genetic import parts
-from evojax_es.algorithms.genetic.base import Genetic, Members, Search
+from evojax_es.algorithms.genetic.base import Genetic, GeneticState, Members
 from evojax_es.core.fields import choice, count, refusal
 from evojax_es.core.task import Task
 from evojax_es_kernels import random
@@ -41,7 +41,7 @@ class GA(TournamentGenetic):
     def resized(self, size: int) -> Self:
         return self.replace(population=size, elites=min(self.elites, size - 1))
 
-    def choose_parents(self, key: Array, task: Task, search: Search, count: int) -> Array:
+    def choose_parents(self, key: Array, task: Task, search: GeneticState, count: int) -> Array:
         score = search.members.score
         if self.selection == "tournament":
             return select.tournament(key, score.comparable, count, self.tournament_size, score.violation)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es import selection, som
-from evojax_es.algorithms.genetic.base import Members, Search
+from evojax_es.algorithms.genetic.base import GeneticState, Members
 from evojax_es.algorithms.genetic.ga import TournamentGenetic
 from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import choice, count, function, number, refusal
@@ -28,7 +28,7 @@ class Atlas(Node):
     bucket_sizes: Array
 
 
-class MappedSearch(Search):
+class GASOMState(GeneticState):
     """GASOM's state. Its tables are `[rows, columns]`, like the map."""
 
     atlas: Atlas
@@ -106,14 +106,14 @@ class GASOM(TournamentGenetic):
         pool = take(strings, ordering.order([ordering.key_below(neurons, len(sizes))]))
         return Atlas(trained, pool, jnp.cumsum(sizes, dtype=jnp.int32) - sizes, sizes)
 
-    def start(self, task: Task, population: Population, atlas: Any = None) -> MappedSearch:
+    def start(self, task: Task, population: Population, atlas: Any = None) -> GASOMState:
         evaluated = Members(self.coding(task).encode(population.variables), population.score)
         nobody = take(evaluated, jnp.zeros(0, jnp.int32))
         none, visits = jnp.zeros(0, jnp.int32), jnp.zeros(self._neuron_count, jnp.uint32)
-        blank = MappedSearch(nobody, jnp.int32(0), atlas, none, none, visits, jnp.zeros((self._neuron_count, 2)))
+        blank = GASOMState(nobody, jnp.int32(0), atlas, none, none, visits, jnp.zeros((self._neuron_count, 2)))
         return self._admit(task, blank, evaluated, jnp.ones(len(population), bool))
 
-    def choose_parents(self, key: Array, task: Task, search: MappedSearch, count: int) -> Array:
+    def choose_parents(self, key: Array, task: Task, search: GASOMState, count: int) -> Array:
         return selection.tournament(key, search.rank_sums, count, self.tournament_size)
 
     def propose(self, key: Array, task: Task, search: Any) -> Batch:
@@ -122,7 +122,7 @@ class GASOM(TournamentGenetic):
         live = jnp.concatenate([jnp.ones(self.population, bool), wanted])
         return Batch(self.coding(task).decode(chromosomes), notes=(chromosomes, live), live=live)
 
-    def _reseed(self, key: Array, search: MappedSearch) -> tuple[Array, Array]:
+    def _reseed(self, key: Array, search: GASOMState) -> tuple[Array, Array]:
         """A string from each of the least visited neurons, and which of them the balancing function wants."""
         progress = jnp.minimum(search.visits.astype(float).sum() / self.horizon, 1)
         share = 1 - progress if self.balance is None else self.balance(search.generation)
@@ -134,12 +134,12 @@ class GASOM(TournamentGenetic):
         rows = jnp.minimum(starts + random.below(key, (self.reseeds,), sizes), self.training_samples - 1)
         return take(atlas.pool, rows), (lax.iota("int32", self.reseeds) < missing) & (sizes > 0)
 
-    def update(self, task: Task, search: Any, offspring: Population, notes: Any) -> MappedSearch:
+    def update(self, task: Task, search: Any, offspring: Population, notes: Any) -> GASOMState:
         chromosomes, live = notes
         admitted = self._admit(task, search, Members(chromosomes, offspring.score), live)
         return admitted.replace(generation=search.generation + 1)
 
-    def _admit(self, task: Task, search: MappedSearch, new: Members, live: Array) -> MappedSearch:
+    def _admit(self, task: Task, search: GASOMState, new: Members, live: Array) -> GASOMState:
         """Enter evaluated chromosomes in the tables. Of them and the population, the best rank sums survive."""
         neurons, feasible = _neurons(search.map, new.chromosomes), new.score.feasible
         values = jnp.stack([jnp.where(feasible, task.shown(new.score.objectives), 0), feasible.astype(float)], axis=1)
@@ -158,7 +158,7 @@ class GASOM(TournamentGenetic):
         members, neurons, sums = take((pool, neurons, sums), kept)
         return search.replace(members=members, neurons=neurons, rank_sums=sums)
 
-    def familiarity(self, search: MappedSearch, neurons: Array) -> Array:
+    def familiarity(self, search: GASOMState, neurons: Array) -> Array:
         """`uint32` values that fall as novelty rises. Novelty is 1 over the visits to a chromosome's neuron."""
         return take(search.visits, neurons)
 

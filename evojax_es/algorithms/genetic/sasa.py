@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from evojax_es import recombination, selection
 from evojax_es.algorithms.genetic import parts, trees
-from evojax_es.algorithms.genetic.base import Genetic, Members, Search
+from evojax_es.algorithms.genetic.base import Genetic, GeneticState, Members
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import choice, count, number
 from evojax_es.core.state import Batch
@@ -18,7 +18,7 @@ from evojax_es_kernels import bits, elementwise, ordering, random, sets
 _LEAST_PRIORITY_BITS = 10
 
 
-class ChoosingSearch(Search):
+class SASAState(GeneticState):
     """The state of both. Its members' `traits` are their trees."""
 
     slope: Array  # how much the best value improved in the last generation
@@ -47,9 +47,9 @@ class SelfChoosing(Genetic):
     def prepare(self, key: Array, task: Task) -> Array:
         return trees.grow(key, self.population)
 
-    def start(self, task: Task, population: Population, first_trees: Any = None) -> ChoosingSearch:
+    def start(self, task: Task, population: Population, first_trees: Any = None) -> SASAState:
         search = super().start(task, population)
-        return ChoosingSearch(search.members.replace(traits=first_trees), search.generation, jnp.zeros(()))
+        return SASAState(search.members.replace(traits=first_trees), search.generation, jnp.zeros(()))
 
     def candidates(self, key: Array) -> Array:
         """`[slots, population]`: everyone else, or 32 neighbours on a random ring. Slot s sees back through ~s."""
@@ -85,7 +85,7 @@ class SelfChoosing(Genetic):
         """Each child's first parent, and the set of slots from which that parent's mate comes."""
         raise NotImplementedError
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: GeneticState) -> Batch:
         keys, members = iter(random.split(key, 7)), search.members
         candidates = self.candidates(next(keys))
         first, choices = self.choosers(
@@ -100,7 +100,7 @@ class SelfChoosing(Genetic):
         notes = children, (first, second), better_parent, random.words_of(next(keys))
         return Batch(self.coding(task).decode(children), notes, live=choices != 0)
 
-    def update(self, task: Task, search: Any, offspring: Population, notes: Any) -> ChoosingSearch:
+    def update(self, task: Task, search: Any, offspring: Population, notes: Any) -> SASAState:
         children, parents, better_parent, words = notes
         cross_key, chance_key, grow_key, graft_key = random.split(random.key_of(words), 4)
         own, mate = (take(search.members.traits, rows) for rows in parents)
@@ -112,7 +112,7 @@ class SelfChoosing(Genetic):
 
         members = parts.plus(Members(children, offspring.score, inherited), search.members, self.population)
         best_before = take(search.members.score, search.members.score.argbest())
-        return ChoosingSearch(members, search.generation + 1, _gain(take(members.score, 0), best_before))
+        return SASAState(members, search.generation + 1, _gain(take(members.score, 0), best_before))
 
 
 class SASADIPS(SelfChoosing):

@@ -5,13 +5,12 @@ from jax import Array
 
 from evojax_es.algorithms.genetic.base import Genetic
 from evojax_es.algorithms.genetic.ga import GA
-from evojax_es.algorithms.growing.ladder import Climb, Ladder, Turn, growing_sizes
+from evojax_es.algorithms.growing.base import Generation, Growing, GrowingState, growing_sizes
 from evojax_es.core.algorithm import Algorithm, inner_algorithm
-from evojax_es.core.comparison import take
 from evojax_es.core.fields import count, refusal
 
 
-class Doubling(Ladder):
+class Doubling(Growing):
     """The base of both. The inner algorithm's own `population` is not used."""
 
     abstract = True
@@ -33,14 +32,14 @@ class Doubling(Ladder):
     def sizes(self) -> list[int]:
         return growing_sizes(self.first_population, 2, self.max_population)
 
-    def is_spent(self, turn: Turn, stall_test: bool = True) -> Array:
+    def is_spent(self, generation: Generation, stall_test: bool = True) -> Array:
         """Whether the population formed no couple, or has converged: all its members are equally fit."""
-        first = take(turn.members, 0)
-        converged = jnp.all(turn.members.no_worse_than(first) & first.no_worse_than(turn.members))
-        return (turn.evaluations == 0) | (converged & stall_test)
+        return (generation.evaluations == 0) | (generation.members.score.is_tied() & stall_test)
 
-    def restart_at_the_top(self, climb: Climb, turn: Turn, spent: Array) -> tuple[Climb, Array]:
-        """Nothing is larger than the largest population, so it starts afresh. Returns whether the level has ended."""
-        if turn.level < len(self.sizes) - 1:
-            return climb, spent
-        return climb.replace(started=climb.started.at[-1].set(~spent)), jnp.bool(False)
+    def restart_at_the_top(
+        self, state: GrowingState, generation: Generation, spent: Array
+    ) -> tuple[GrowingState, Array]:
+        """Nothing is larger than the largest population, so it starts afresh. Returns whether this one has ended."""
+        if generation.index < len(self.sizes) - 1:
+            return state, spent
+        return state.replace(started=state.started.at[-1].set(~spent)), jnp.bool(False)

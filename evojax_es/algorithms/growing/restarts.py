@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_es.algorithms.distributions.cma import CMAES
-from evojax_es.algorithms.growing.ladder import Climb, Ladder, Turn, growing_sizes
+from evojax_es.algorithms.growing.base import Generation, Growing, GrowingState, Phase, growing_sizes
 from evojax_es.core import plateaus
-from evojax_es.core.algorithm import Algorithm, inner_algorithm
+from evojax_es.core.algorithm import Algorithm, Evaluate, Refined, inner_algorithm
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import count, fixed_number, refusal
 from evojax_es.core.node import Node
@@ -29,9 +29,10 @@ class Attempt(Node):
     stale: Array  # generations since the record
     flat: Array  # generations in a row whose best value was that of the one before
     restarts: Array
+    best: Population | None  # what the inner algorithm will refine, if it does
 
 
-class Restarts(Ladder):
+class Restarts(Growing):
     """Starts afresh, with a larger population, whenever the inner algorithm has converged or stagnates."""
 
     inner: Algorithm = inner_algorithm(CMAES(), "The algorithm to restart.")
@@ -52,65 +53,108 @@ class Restarts(Ladder):
         return [1] if first is None else growing_sizes(first, self.growth, self.max_population or _MOST_GROWTH * first)
 
     @property
-    def stages(self) -> list[range]:
-        return [range(level, level + 1) for level in range(len(self.sizes))]
+    def groups(self) -> list[range]:
+        return [range(index, index + 1) for index in range(len(self.sizes))]
 
-    def first_plan(self, task: Task) -> Attempt:
-        worst = take(task.unknown(1), 0)
-        return Attempt(worst, worst, worst, *jnp.zeros(3, jnp.int32))
+    def first_plan(self, task: Task, population: Population) -> Attempt:
+        worst, zero = take(task.unknown(1), 0), jnp.int32(0)
+        return Attempt(
+            worst,
+            worst,
+            worst,
+            stale=zero,
+            flat=zero,
+            restarts=zero,
+            best=population.best() if self.closing_phases else None,
+        )
 
-    def first_steps(self, task: Task, climb: Climb) -> Array | None:
+    def first_steps(self, task: Task, state: GrowingState) -> Array | None:
         """The first start trusts `x0` over a range that is far wider. Every second doubts a tiny one."""
-        layout, restarts = task.layout, climb.plan.restarts
+        layout, restarts = task.layout, state.plan.restarts
         if layout.guess is None:
             return None
         narrowing = jnp.minimum(_MOST_RANGE_OVER_GUESS * layout.guess / layout.real_scale, 1)
         first = jnp.where((layout.guess > 0) & layout.has_range, narrowing, 1)
         return jnp.where(restarts == 0, first, jnp.where(restarts % 2 == 1, layout.widening, 1))
 
-    def steer_level(self, task: Task, climb: Climb, level: int, offspring: Population, best: Population) -> Any:
+    def steer_inner(
+        self, task: Task, state: GrowingState, phase: Phase, offspring: Population, best: Population
+    ) -> Any:
         """Only the start that found the best candidate goes back to it."""
-        inner, search, attempt = self.at(level).inner, climb.levels[level].search, climb.plan
+        inner, search, attempt = phase.inner, state.populations[phase.index].search, state.plan
         found_it = attempt.record.no_worse_than(best.score) | _alike(attempt.record, best.score)
         steered = where(found_it, inner.steer(task, search, offspring, best), search)
         if task.layout.guess is None:
             return steered
         # Until something beats `x0`, the steps are too long for it. The later starts search widely.
-        is_unbeaten = jnp.all(best.variables.real[None] == climb.origin) & (attempt.restarts == 0)
+        is_unbeaten = jnp.all(best.variables.real[None] == state.origin) & (attempt.restarts == 0)
         is_too_wide = is_unbeaten & best.score.beats(attempt.latest)
         return where(is_too_wide, inner.refocus(task, search, best, jnp.asarray(plateaus.SHRINK, float)), steered)
 
-    def schedule(self, task: Task, climb: Climb, turn: Turn) -> Climb:
-        attempt, inner = climb.plan, self.at(turn.level).inner
-        best = take(turn.offspring, turn.offspring.argbest())
-        improved = turn.was_first | (best.beats(attempt.record) & ~_alike(best, attempt.record))
+    def schedule(self, task: Task, state: GrowingState, generation: Generation) -> GrowingState:
+        attempt, inner, latest = state.plan, generation.made_by, generation.offspring.best()
+        best = latest.score
+        improved = generation.was_first | (best.beats(attempt.record) & ~_alike(best, attempt.record))
         stale = jnp.where(improved, 0, attempt.stale + 1)
         # A start that creeps along far behind an earlier one need not be followed to the last digit.
         is_behind = attempt.to_beat.beats(best) & (attempt.to_beat.feasible == best.feasible) & ~best.failed
         slack = jnp.where(is_behind, _CREEP * (best.cost - attempt.to_beat.cost), 0)
         # One that has lost the best candidate of all on a plateau is on its way back there.
-        is_lost = attempt.record.beats(attempt.to_beat) & attempt.record.beats(best) & turn.offspring.is_tied()
-        is_flat = _alike(best, attempt.latest, slack) & ~turn.was_first
+        is_lost = (
+            attempt.record.beats(attempt.to_beat) & attempt.record.beats(best) & generation.offspring.score.is_tied()
+        )
+        is_flat = _alike(best, attempt.latest, slack) & ~generation.was_first
         flat = jnp.where(is_flat, attempt.flat + (~is_lost | _alike(best, attempt.record)).astype(jnp.int32), 0)
         patience = self.patience or min(int(100 + 100 * task.layout.count() ** 1.5 / inner.batch_size), 2**30)
         flat_enough = flat >= _FLAT_GENERATIONS + 30 * task.layout.count() // inner.batch_size
-        ends = flat_enough | (stale >= patience) | (turn.evaluations == 0) | inner.has_converged(task, turn.search)
+        ends = (
+            flat_enough
+            | (stale >= patience)
+            | (generation.evaluations == 0)
+            | inner.has_converged(task, generation.search)
+        )
 
-        following = min(turn.level + 1, len(self.sizes) - 1)
-        restarts = attempt.restarts + ends.astype(jnp.int32)
-        record = where(improved, best, attempt.record)
-        return climb.replace(
-            plan=Attempt(
-                record,
-                where(ends & record.beats(attempt.to_beat), record, attempt.to_beat),
-                best,
-                stale,
-                flat,
-                restarts,
-            ),
-            due=jnp.where(ends, following, turn.level).astype(jnp.int32),
-            started=climb.started.at[following].set(climb.started[following] & ~ends),
-            readings=climb.readings | {"restarts": attempt.restarts.astype(float)},
+        if attempt.best is not None:
+            keeps_old = ~generation.was_first & ~best.beats(attempt.best.score)
+            kept = where(keeps_old, attempt.best, latest) if task.keeps_best else generation.members.best()
+            attempt = attempt.replace(best=kept)
+        state = state.replace(
+            plan=attempt.replace(record=where(improved, best, attempt.record), latest=best, stale=stale, flat=flat),
+            readings=state.readings | {"restarts": attempt.restarts.astype(float)},
+        )
+        if state.part is not None:
+            after_the_end = self.inner.stages[-1].stop if self.closing_phases else 0
+            state = state.replace(part=jnp.where(ends, after_the_end, inner.due(generation.search)).astype(jnp.int32))
+        return state if self.closing_phases else self._restart(state, generation.index, ends)
+
+    def refine_inner(
+        self, task: Task, state: GrowingState, phase: Phase, answer: Population, evaluate: Evaluate, goal: Array
+    ) -> Refined:
+        attempt, index, extras = state.plan, phase.index, answer.score.extras
+        start = attempt.best.with_extras(extras)
+        refined = phase.inner.refine(task, state.populations[index].search, start, evaluate, goal)
+        best = refined.answer.with_extras(None)
+        attempt = attempt.replace(best=best, record=where(best.score.beats(attempt.record), best.score, attempt.record))
+        state = state.with_search(index, refined.search).replace(plan=attempt)
+        if (incumbent := state.incumbent) is None:
+            answer = where(best.score.beats(answer.score), refined.answer, answer)
+        else:
+            incumbent = where(state.holder == index, incumbent.replace(variables=best.variables), incumbent)
+            state, answer = state.replace(incumbent=incumbent), incumbent.with_extras(extras)
+
+        is_closing, following = phase.part >= self.inner.stages[-1].stop, (phase.part + 1) % self.parts
+        state = state.replace(part=jnp.int32(following if is_closing else phase.inner.due(refined.search)))
+        if is_closing and not following:
+            state = self._restart(state, index, jnp.bool(True))
+        return refined._replace(search=state, answer=answer)
+
+    def _restart(self, state: GrowingState, index: int, ends: Array) -> GrowingState:
+        attempt, following = state.plan, min(index + 1, len(self.sizes) - 1)
+        to_beat = where(ends & attempt.record.beats(attempt.to_beat), attempt.record, attempt.to_beat)
+        return state.replace(
+            plan=attempt.replace(to_beat=to_beat, restarts=attempt.restarts + ends.astype(jnp.int32)),
+            due=jnp.where(ends, following, index).astype(jnp.int32),
+            started=state.started.at[following].set(state.started[following] & ~ends),
         )
 
 

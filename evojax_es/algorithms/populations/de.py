@@ -17,7 +17,7 @@ from evojax_es.core.task import Task
 from evojax_es_kernels import random
 
 
-class Search(Node):
+class DEState(Node):
     points: Array
     score: Score
     generation: Array
@@ -35,11 +35,11 @@ class DE(Populated):
     base: str = choice("random", ("random", "best", "current_to_best"), "What the difference is added to.")
     schedule: Any = function("An optax schedule over generations, which multiplies F.")
 
-    def start(self, task: Task, population: Population) -> Search:
+    def start(self, task: Task, population: Population) -> DEState:
         founders = self.founders(population)
-        return Search(Box(task.layout).encode(founders.variables), founders.score, jnp.int32(0))
+        return DEState(Box(task.layout).encode(founders.variables), founders.score, jnp.int32(0))
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: DEState) -> Batch:
         box, own = Box(task.layout), search.points
         first, second, third = (take(own, rows) for rows in selection.others(key, self.population, 3))
         weight = self.weight + self.dither * random.uniform(key, (self.population, 1), stream=2)
@@ -52,10 +52,10 @@ class DE(Populated):
         trials = box.reflect(jnp.where(crossed, start + weight * (second - third), own))
         return Batch(box.decode(trials), notes=trials)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+    def update(self, task: Task, search: DEState, offspring: Population, notes: Array) -> DEState:
         replaces = offspring.score.no_worse_than(search.score)
         points, score = where(replaces, (notes, offspring.score), (search.points, search.score))
-        return Search(points, score, search.generation + 1)
+        return DEState(points, score, search.generation + 1)
 
-    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: DEState, latest: Population) -> Population:
         return Population(Box(task.layout).decode(search.points), search.score)

@@ -19,7 +19,7 @@ from evojax_es.core.task import Task
 from evojax_es_kernels import random
 
 
-class Search(Node):
+class NSGA2State(Node):
     members: Population  # best first
     generation: Array
 
@@ -39,10 +39,10 @@ class NSGA2(Populated):
     def defaults(self, task: Task) -> dict[str, Any]:
         return {"mutation_rate": min(1 / task.layout.count(), 0.5)}
 
-    def start(self, task: Task, population: Population) -> Search:
-        return Search(best_of(population, self.population), jnp.int32(0))
+    def start(self, task: Task, population: Population) -> NSGA2State:
+        return NSGA2State(best_of(population, self.population), jnp.int32(0))
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: NSGA2State) -> Batch:
         layout, keys, couples = task.layout, iter(random.split(key, 9)), -(-self.population // 2)
         # The population is in order, so the lower index wins a tournament.
         parents = jnp.minimum(*random.below(next(keys), (2, 2, couples), self.population))
@@ -72,8 +72,8 @@ class NSGA2(Populated):
             made = made.replace(bits=mutation.bit_flip(next(keys), x, length, rate))
         return Batch(jax.tree.map(lambda array: array[: self.population], made))
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: None) -> Search:
-        return Search(best_of(join(offspring, search.members), self.population), search.generation + 1)
+    def update(self, task: Task, search: NSGA2State, offspring: Population, notes: None) -> NSGA2State:
+        return NSGA2State(best_of(join(offspring, search.members), self.population), search.generation + 1)
 
-    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: NSGA2State, latest: Population) -> Population:
         return search.members

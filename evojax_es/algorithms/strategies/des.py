@@ -20,7 +20,7 @@ from evojax_es_kernels import random
 _LOG_SCALE_LIMIT = 30.0
 
 
-class Search(Node):
+class DESState(Node):
     parent: Population
     step: Array  # δ
     scales: Array  # s, with geometric mean 1
@@ -47,17 +47,17 @@ class DES(Algorithm):
     def _target_rate(self) -> float:
         return 1 / (5 + math.sqrt(self.offspring) / 2)
 
-    def start(self, task: Task, population: Population) -> Search:
+    def start(self, task: Task, population: Population) -> DESState:
         n = task.layout.count()
         step = steps.limit(jnp.asarray(self.step_size, float), task.layout)
-        return Search(population.best(), step, jnp.ones(n), jnp.zeros(n), jnp.asarray(self._target_rate, float))
+        return DESState(population.best(), step, jnp.ones(n), jnp.zeros(n), jnp.asarray(self._target_rate, float))
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: DESState) -> Batch:
         z = random.normal(key, (self.offspring, task.layout.count()))
         step = steps.limit(search.step * search.scales, task.layout)
         return Batch(Variables(real=steps.move(search.parent.variables.real, step, z, task.layout)), notes=z)
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: Array) -> Search:
+    def update(self, task: Task, search: DESState, offspring: Population, notes: Array) -> DESState:
         n = task.layout.count()
         best, z = take((offspring, notes), offspring.score.argbest())
 
@@ -76,7 +76,7 @@ class DES(Algorithm):
         successes = offspring.score.no_worse_than(search.parent.score).astype(float).mean()
         rate = (1 - smoothing) * search.success_rate + smoothing * successes
         step = search.step * jnp.exp((rate - target) / (damping * (1 - target)))
-        return Search(parent, steps.limit(step, task.layout), scales, path, rate)
+        return DESState(parent, steps.limit(step, task.layout), scales, path, rate)
 
-    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: DESState, latest: Population) -> Population:
         return search.parent.as_batch()

@@ -16,7 +16,7 @@ from evojax_es.core.task import Task
 from evojax_es_kernels import random
 
 
-class Search(Node):
+class OnePlusOneState(Node):
     parent: Population  # of one
     step: Array
 
@@ -30,18 +30,20 @@ class OnePlusOneES(Algorithm):
     def batch_size(self) -> int:
         return 1
 
-    def start(self, task: Task, population: Population) -> Search:
-        return Search(population.best().as_batch(), steps.limit(jnp.asarray(self.step_size, float), task.layout))
+    def start(self, task: Task, population: Population) -> OnePlusOneState:
+        return OnePlusOneState(
+            population.best().as_batch(), steps.limit(jnp.asarray(self.step_size, float), task.layout)
+        )
 
-    def propose(self, key: Array, task: Task, search: Search) -> Batch:
+    def propose(self, key: Array, task: Task, search: OnePlusOneState) -> Batch:
         x = search.parent.variables.real
         return Batch(Variables(real=steps.move(x, search.step, random.normal(key, x.shape), task.layout)))
 
-    def update(self, task: Task, search: Search, offspring: Population, notes: None) -> Search:
+    def update(self, task: Task, search: OnePlusOneState, offspring: Population, notes: None) -> OnePlusOneState:
         success = offspring.score.no_worse_than(search.parent.score)[0]
         # The 1/5 rule: σ ← σ·exp((success − 1/5)/√(n+1))
         step = search.step * jnp.exp((success.astype(float) - 1 / 5) / math.sqrt(task.layout.count() + 1))
-        return Search(where(success, offspring, search.parent), steps.limit(step, task.layout))
+        return OnePlusOneState(where(success, offspring, search.parent), steps.limit(step, task.layout))
 
-    def survivors(self, task: Task, search: Search, latest: Population) -> Population:
+    def survivors(self, task: Task, search: OnePlusOneState, latest: Population) -> Population:
         return search.parent

@@ -1,1 +1,0 @@
-"""From many runs to an answer: tables, statistics and plots."""

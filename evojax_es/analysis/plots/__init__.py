@@ -1,7 +1,0 @@
-"""Plots of a `Sweep` or a `Result`. Each draws on matplotlib axes, its own or those given, and returns them."""
-
-from evojax_es.analysis.plots.curves import convergence, populations
-from evojax_es.analysis.plots.grids import heatmap, visits
-from evojax_es.analysis.plots.pareto import fronts
-
-__all__ = ["convergence", "fronts", "heatmap", "populations", "visits"]

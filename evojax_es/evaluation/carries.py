@@ -1,0 +1,30 @@
+"""Updating the state that evaluation carries forward."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evojax_es.core.problem import Problem
+
+
+def updated(problem: Problem, carry: Any, aux: Any) -> Any:
+    """The problem's update of the carry, which must keep its form."""
+    assert problem.update is not None
+    new = problem.update(carry, aux)
+    structure: Any = jax.tree.structure(carry)
+    if structure != jax.tree.structure(new):
+        raise ValueError(f"update must return the carry's structure {structure}, got {jax.tree.structure(new)}")
+
+    def conformed(path: Any, before: Any, after: Any) -> Any:
+        after = np.asarray(after) if problem.host or not isinstance(after, jax.Array) else after
+        is_cut = jnp.issubdtype(after.dtype, jnp.floating) and not jnp.issubdtype(before.dtype, jnp.floating)
+        if after.shape != before.shape or is_cut:
+            raise ValueError(
+                f"update must keep carry{jax.tree_util.keystr(path)} {before.dtype}{list(before.shape)}, "
+                f"got {after.dtype}{list(after.shape)}: start the carry in the form that it will have"
+            )
+        return after if after.dtype == before.dtype else after.astype(before.dtype)
+
+    return jax.tree.map_with_path(conformed, carry, new)

@@ -1,0 +1,172 @@
+"""Evaluating an objective that JAX can trace."""
+
+import functools
+import threading
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_es.core.comparison import Evaluation
+from evojax_es.core.layout import Layout, Variables
+from evojax_es.core.node import Node, static
+from evojax_es.core.problem import Problem
+from evojax_es.evaluation import carries, jaxprs, memory, sharding
+from evojax_es.evaluation.tracing import Traced, shapes_of
+
+_LEAST_EQUATIONS_OF_A_LARGE_ONE = 200
+
+
+class Request(NamedTuple):
+    """Candidates to evaluate, the words of the key that they share, and the carry."""
+
+    variables: Variables
+    words: Array | None
+    carry: Any
+
+
+def trace_objective(problem: Problem, layout: Layout, rows: int | None = None) -> Traced:
+    """The objective of one candidate, or if batched of so many."""
+    return Traced.of(functools.partial(problem.call, layout), *problem.inputs(layout, rows), arguments=problem.args)
+
+
+def _even_share(rows: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most so many rows."""
+    return -(-rows // -(-rows // most))
+
+
+class Evaluator(Node):
+    """A problem's functions, traced for the batches of one program."""
+
+    objectives: dict[int, Traced]  # by the rows that each takes; 0 for a single candidate
+    updates: dict[int, Traced]  # of the carry, likewise
+    takes_key: bool = static()
+    chunk: int | None = static(None)
+    mesh: Any = static(None)  # the devices that share a batch
+    derivative: Any = static(None)  # tells apart programs whose gradients alone differ
+
+    def __call__(self, layout: Layout, request: Request) -> Evaluation:
+        """The values of the candidates, with a row for each."""
+        return self._evaluate(layout, Layout.decode, request.variables, request.words, request.carry)
+
+    def on_arrays(self, layout: Layout, arrays: list[Any], words: Array | None, carry: Any) -> Evaluation:
+        """The same, for candidates as the objective receives them."""
+        return self._evaluate(layout, lambda _, arrays: arrays, arrays, words, carry)
+
+    def rows_at_once(self, rows: int) -> int:
+        """How many candidates of a batch go to the objective together."""
+        on_each = -(-rows // self.mesh.size) if self.mesh and rows > 1 else rows
+        return _even_share(on_each, self.chunk or on_each)
+
+    def _evaluate(self, layout: Layout, decode: Callable[..., Any], batch: Any, words: Any, carry: Any) -> Evaluation:
+        rows = len(jax.tree.leaves(batch)[0])
+        size = self.rows_at_once(rows)
+
+        def in_chunks(common: Any, batch: Any) -> Evaluation:
+            layout, objectives, words, carry = common
+
+            def together(candidates: Any) -> Evaluation:
+                pairs = zip(layout.spaces, decode(layout, candidates), strict=True)
+                arrays = [None if space.kind == "fixed" else array for space, array in pairs]
+                if 0 in objectives:
+                    return jax.vmap(lambda row: objectives[0](row, words, carry))(arrays)
+                return objectives[size](arrays, words, carry)
+
+            return _map_chunks(together, batch, size)
+
+        common = layout, self.objectives, words if self.takes_key else None, carry
+        if self.mesh is None or rows == 1:
+            return in_chunks(common, batch)
+        return sharding.spread(self.mesh, in_chunks, common, batch, rows)
+
+    def next_carry(self, carry: Any, values: Evaluation) -> Any:
+        """The carry after a generation with these values."""
+        return self.updates[len(values.objectives)](carry, values.aux) if self.updates else carry
+
+
+def _map_chunks(function: Callable[[Any], Any], batch: Any, size: int) -> Any:
+    """The last chunk overlaps the one before, so that one program serves all and nothing is copied."""
+    rows = len(jax.tree.leaves(batch)[0])
+    if size >= rows:
+        return function(batch)
+
+    def one(start: Array) -> Any:
+        return function(jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), batch))
+
+    def join(parts: Array) -> Array:
+        whole = parts[:-1].reshape((len(parts) - 1) * size, *parts.shape[2:])
+        return jnp.concatenate([whole, parts[-1, len(parts) * size - rows :]])
+
+    return jax.tree.map(join, lax.map(one, jnp.arange(0, rows, size, dtype=jnp.int32)))
+
+
+class TracedProblem:
+    """A problem whose objective is traced. It makes an `Evaluator` for each program, tracing what that needs."""
+
+    def __init__(self, problem: Problem, layout: Layout, objective: Traced) -> None:
+        self._problem, self._layout, self._sample = problem, layout, objective
+        self._traces: dict[tuple[str, int], Traced] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def is_large(self) -> bool:
+        """Whether compiling the objective takes much longer than calling it from the host."""
+        return len(list(jaxprs.equations(self._sample.program.jaxpr))) >= _LEAST_EQUATIONS_OF_A_LARGE_ONE
+
+    def most_at_once(self, device: Any) -> int:
+        """How many candidates may be under evaluation together."""
+        if self._problem.chunk:
+            return self._problem.chunk
+        sample, searched = self._sample, sum(space.kind != "fixed" for space in self._layout.spaces)
+        rows = sample.program.outputs.objectives.shape[0] if self._problem.batched else 1
+        return max(
+            1, memory.for_evaluation(device) * rows // max(1, memory.peak(sample.program, len(sample.data), searched))
+        )
+
+    def evaluator(
+        self,
+        batches: Collection[int],
+        generations: Collection[int] = (),
+        *,
+        chunk: int | None = None,
+        mesh: Any = None,
+        differentiated: bool = False,
+    ) -> Evaluator:
+        """For batches of so many rows, and generations, after which the carry is updated."""
+        problem, sizes = self._problem, {*batches, *generations}
+        # A chunk that cuts nothing must not make another program.
+        evaluator = Evaluator(
+            {}, {}, problem.stochastic, chunk if chunk and chunk < max(sizes, default=0) else None, mesh
+        )
+        taken = {evaluator.rows_at_once(rows) for rows in sizes} if problem.batched else {0}
+        evaluator = evaluator.replace(
+            objectives={rows: self._traced("objective", rows) for rows in taken},
+            updates={rows: self._traced("update", rows) for rows in generations if problem.update},
+        )
+        return evaluator.replace(derivative=self._derivative(evaluator)) if differentiated else evaluator
+
+    def _traced(self, name: str, rows: int) -> Traced:
+        with self._lock:
+            if (name, rows) not in self._traces:
+                self._traces[name, rows] = self._trace(name, rows).on_device()
+            return self._traces[name, rows]
+
+    def _trace(self, name: str, rows: int) -> Traced:
+        problem = self._problem
+        if name == "objective":
+            return trace_objective(problem, self._layout, rows) if rows else self._sample
+        aux = shapes_of(self._sample.program.outputs.aux, (rows,), dropped=int(problem.batched))
+        return Traced.of(functools.partial(carries.updated, problem), problem.first_carry(), aux)
+
+    def _derivative(self, evaluator: Evaluator) -> Any:
+        def total(reals: Array, words: Array, carry: Any) -> Array:
+            values = evaluator(self._layout, Request(Variables(reals), words, carry)).replace(aux=None)
+            return sum((jnp.sum(leaf).astype(float) for leaf in jax.tree.leaves(values)), jnp.zeros(()))
+
+        reals = jax.ShapeDtypeStruct((1, self._layout.count()), jnp.result_type(float))
+        gradient = Traced.of(
+            jax.grad(total), reals, jax.ShapeDtypeStruct((2,), jnp.uint32), self._problem.first_carry()
+        )
+        return gradient.program, *(floats.tobytes() for floats in gradient.floats.values())

@@ -1,0 +1,128 @@
+"""The Python floats in a traced program, taken out as an input, so that other values compile nothing."""
+
+import collections
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn, Literal
+
+from evojax_es.evaluation import jaxprs
+
+Place = tuple[int, int]  # the id of an equation or a program, and a position among its operands or its outputs
+Slot = tuple[str, int]  # a dtype, and an index into the floats of that dtype
+
+
+class Floats:
+    """Where a program's floats stand, and their values."""
+
+    def __init__(self, program: Any) -> None:
+        self.slots: dict[Place, Slot] = {}
+        self.opened: set[int] = set()  # the ids of the equations that call a program with floats
+        self._found: dict[str, list[float]] = collections.defaultdict(list)
+        self._search(program)
+
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """One array for each dtype."""
+        with np.errstate(over="ignore"):
+            return {name: np.array(found).astype(jnp.dtype(name)) for name, found in self._found.items()}
+
+    def _search(self, program: Any) -> bool:
+        jaxpr, has_floats = jaxprs.parts(program)[0], False
+        for equation in jaxpr.eqns:
+            operands = equation.invars[:1] if _is_simple_power(equation) else equation.invars
+            has_floats |= self._note(equation, operands)
+            if _can_open(equation) and sum(map(self._search, jaxprs.nested(equation))):
+                self.opened.add(id(equation))
+                has_floats = True
+        return self._note(jaxpr, jaxpr.outvars) | has_floats
+
+    def _note(self, owner: Any, atoms: Sequence[Any]) -> bool:
+        floats = [(position, atom) for position, atom in enumerate(atoms) if _is_float(atom)]
+        for position, atom in floats:
+            if (id(owner), position) not in self.slots:
+                found = self._found[atom.aval.dtype.name]
+                self.slots[id(owner), position] = atom.aval.dtype.name, len(found)
+                found.append(float(atom.val))
+        return bool(floats)
+
+    def evaluate(self, values: dict[str, Any], program: Any, *inputs: Any) -> list[Any]:
+        """Run the program with these values for its floats."""
+        jaxpr, arrays = jaxprs.parts(program)
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*arrays, *inputs], strict=True))
+
+        def read(owner: Any, position: int, atom: Any) -> Any:
+            if not isinstance(atom, Literal):
+                return known[atom]
+            slot = self.slots.get((id(owner), position))
+            return atom.val if slot is None else lax.index_in_dim(values[slot[0]], slot[1], keepdims=False)
+
+        for equation in jaxpr.eqns:
+            operands, primitive = [read(equation, *pair) for pair in enumerate(equation.invars)], equation.primitive
+            with equation.ctx.manager:
+                if id(equation) in self.opened:
+                    outputs = _CALLS[primitive.name](partial(self.evaluate, values), equation, operands)
+                else:
+                    outputs = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+            known.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))
+        return [read(jaxpr, *pair) for pair in enumerate(jaxpr.outvars)]
+
+
+def _is_float(atom: Any) -> bool:
+    aval: Any = atom.aval if isinstance(atom, Literal) else None
+    return aval is not None and not aval.shape and jnp.issubdtype(aval.dtype, jnp.floating)
+
+
+def _is_simple_power(equation: JaxprEqn) -> bool:
+    """XLA turns these into products and roots, which are many times quicker."""
+    exponent: Any = equation.invars[1] if equation.primitive.name == "pow" else None
+    return _is_float(exponent) and exponent.val in (-1, -0.5, 0.5, 1, 2, 3)
+
+
+def _can_open(equation: JaxprEqn) -> bool:
+    """A library's own constants never change, and the compiler does better for knowing them."""
+    if equation.primitive.name == "jit":
+        return not jaxprs.is_from_a_library(equation.params["jaxpr"])
+    return equation.primitive.name in _CALLS and not equation.params.get("branches_platforms")
+
+
+def _jit(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    return evaluate(equation.params["jaxpr"], *operands)
+
+
+def _remat(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    return jax.checkpoint(partial(evaluate, equation.params["jaxpr"]), policy=equation.params["policy"])(*operands)
+
+
+def _cond(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    return lax.switch(operands[0], [partial(evaluate, one) for one in equation.params["branches"]], *operands[1:])
+
+
+def _while(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    params = equation.params
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    return lax.while_loop(
+        lambda carry: evaluate(params["cond_jaxpr"], *operands[:first], *carry)[0],
+        lambda carry: evaluate(params["body_jaxpr"], *operands[first:second], *carry),
+        operands[second:],
+    )
+
+
+def _scan(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    fixed, carried = jaxprs.scan_operands(equation)
+
+    def step(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+        outputs = evaluate(equation.params["jaxpr"], *operands[:fixed], *carry, *rows)
+        return outputs[:carried], outputs[carried:]
+
+    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
+    carry, stacked = lax.scan(step, operands[fixed : fixed + carried], operands[fixed + carried :], **options)
+    return [*carry, *stacked]
+
+
+_CALLS = {"jit": _jit, "remat2": _remat, "cond": _cond, "while": _while, "scan": _scan}

@@ -1,0 +1,202 @@
+"""The compiled programs of one run, or of a block of runs in lockstep.
+
+In a block, `algorithm`, `seed_words` and `runs` have a leading axis of runs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.comparison import Evaluation, where
+from evojax_es.evaluation.compiled import Evaluator, Request
+from evojax_es.evaluation.tracing import Traced
+from evojax_es.loop import finishing, generation, starting, tracking
+from evojax_es.loop.budget import ENDLESS
+from evojax_es.loop.job import Job, Progress, Runs
+from evojax_es.loop.result import Result
+from evojax_es_kernels.platform import compiled
+
+GENERATIONS_UNCHECKED = 8
+
+
+class Pause(NamedTuple):
+    """When the loop returns to the host."""
+
+    steps: Any  # after so many generations
+    until: Any  # or when every run has reached this one
+    is_shown: Any  # whether the result so far will be looked at, so that its last generation must be tracked
+
+
+def _each(function: Callable[..., Any], is_a_block: bool, in_turn: bool = False) -> Callable[..., Any]:
+    """A function of one run, for a block."""
+    if is_a_block and in_turn:
+        return lambda *runs: lax.map(lambda run: function(*run), runs)
+    return jax.vmap(function) if is_a_block else function
+
+
+def _in_turn(algorithm: Algorithm, job: Job) -> bool:
+    return job.on_cpu and algorithm.phase(0).in_turn
+
+
+@compiled()
+def start(algorithm: Algorithm, job: Job, evaluator: Evaluator, seed_words: Array) -> Runs:
+    """Draw and evaluate the initial populations."""
+
+    def one(algorithm: Algorithm, seed_words: Array) -> Runs:
+        words, request = starting.first_request(algorithm, job, seed_words)
+        return starting.begin(algorithm, job, words, request, evaluator(job.task.layout, request))
+
+    return _each(one, seed_words.ndim > 1, _in_turn(algorithm, job))(algorithm, seed_words)
+
+
+@compiled("stage")
+def advance(
+    algorithm: Algorithm,
+    job: Job,
+    evaluator: Evaluator,
+    tracker: Traced | None,
+    runs: Runs,
+    pause: Pause | None,
+    stage: range,
+) -> Runs:
+    """The generations of this stage, up to the pause. The lowest phase that is due goes first."""
+    is_a_block = runs.is_a_block
+    if is_a_block and _in_turn(algorithm, job):
+        return lax.map(lambda one: advance(one[0], job, evaluator, tracker, one[1], pause, stage), (algorithm, runs))
+    # Runs of one phase keep to one generation, and so write to one slot of their logs. Any behind catch up.
+    in_step = is_a_block and algorithm.stages == [range(1)]
+
+    def due(progress: Progress) -> Array:
+        return jnp.where(progress.generation < pause.until, progress.due, ENDLESS) if pause else progress.due
+
+    def must_track(runs: Runs) -> Array:
+        return tracking.is_pending(runs, pause.is_shown if pause else False).any()
+
+    def goes_on(phases: range, carry: tuple[Runs, Array]) -> Array:
+        runs, done = carry
+        lowest = due(runs.progress).min()
+        is_due = (phases.start <= lowest) & (lowest < phases.stop) & (done < pause.steps if pause else True)
+        return is_due & ~must_track(runs) if tracker else is_due
+
+    def one_generation(index: int, carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
+        runs, done = carry
+        earliest = jnp.min(jnp.where(due(runs.progress) == index, runs.progress.generation, ENDLESS - 1))
+        is_wanted = job.on_cpu or goes_on(range(index, index + 1), carry)
+
+        def one(algorithm: Algorithm, runs: Runs) -> Runs:
+            progress, log = runs
+            new = generation.generation(algorithm.phase(index), job, evaluator, progress)
+            number = generation.following(earliest) if in_step else new.generation
+            if not is_a_block and job.on_cpu:
+                return Runs(new, log.write(new, number))
+            was_made = is_wanted & (due(progress) == index) & (progress.generation == earliest if in_step else True)
+            return Runs(where(was_made, new, progress), log.write(new, number, was_made))
+
+        return _each(one, is_a_block)(algorithm, runs), jnp.minimum(done, ENDLESS - 1) + jnp.int32(is_wanted)
+
+    def generations(index: int, carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
+        if job.on_cpu:
+            return one_generation(index, carry)
+        # An accelerator waits for the host at each test of an open loop. Runs that end meanwhile stand still.
+        return lax.fori_loop(0, GENERATIONS_UNCHECKED, lambda _, carry: one_generation(index, carry), carry)
+
+    def each_phase(carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
+        for index in stage:
+            carry = lax.while_loop(partial(goes_on, range(index, index + 1)), partial(generations, index), carry)
+        if tracker is None:
+            return carry
+        return lax.cond(must_track(carry[0]), partial(track, tracker, job), lambda runs: runs, carry[0]), carry[1]
+
+    def has_work(carry: tuple[Runs, Array]) -> Array:
+        return goes_on(stage, carry) | must_track(carry[0]) if tracker else goes_on(stage, carry)
+
+    carry = runs, jnp.int32(0)
+    return (lax.while_loop(has_work, each_phase, carry) if tracker or len(stage) > 1 else each_phase(carry))[0]
+
+
+@compiled()
+def finish(algorithm: Algorithm, job: Job, evaluator: Evaluator | None, seed_words: Array, runs: Runs) -> Result:
+    """The result. Given an evaluator, a stochastic problem's answer is first evaluated again."""
+
+    def evaluate_again(repeat: Array, runs: Runs) -> Runs:
+        assert evaluator is not None
+        return average_in(job, runs, repeat, evaluate(evaluator, job, answer_request(job, runs, repeat)))
+
+    if evaluator and job.task.stochastic:
+        runs = lax.fori_loop(jnp.int32(0), job.limits.repeats, evaluate_again, runs)
+    return _each(lambda a, s, r: finishing.conclude(a, job, s, r), runs.is_a_block)(algorithm, seed_words, runs)
+
+
+# The pieces of `start` and `finish`, for an objective that is evaluated between two programs.
+
+
+@compiled()
+def first_request(algorithm: Algorithm, job: Job, seed_words: Array) -> tuple[Array, Request]:
+    """`starting.first_request`."""
+    return _each(lambda a, s: starting.first_request(a, job, s), seed_words.ndim > 1)(algorithm, seed_words)
+
+
+@compiled()
+def evaluate(evaluator: Evaluator, job: Job, request: Request) -> Evaluation:
+    """Each run's values."""
+    return _each(partial(evaluator, job.task.layout), jax.tree.leaves(request.variables)[0].ndim > 2)(request)
+
+
+@compiled()
+def begin(algorithm: Algorithm, job: Job, words: Array, request: Request, values: Evaluation) -> Runs:
+    """`starting.begin`."""
+    one = _each(lambda a, *rest: starting.begin(a, job, *rest), words.ndim > 1, _in_turn(algorithm, job))
+    return one(algorithm, words, request, values)
+
+
+@compiled()
+def answer_request(job: Job, runs: Runs, repeat: Array) -> Request:
+    """`finishing.answer_request`."""
+    return _each(lambda progress: finishing.answer_request(job, progress, repeat), runs.is_a_block)(runs.progress)
+
+
+@compiled()
+def average_in(job: Job, runs: Runs, repeat: Array, values: Evaluation) -> Runs:
+    """`finishing.average_in`."""
+    one = _each(lambda progress, values: finishing.average_in(job, progress, repeat, values), runs.is_a_block)
+    return runs._replace(progress=one(runs.progress, values))
+
+
+# What only some runs need.
+
+
+@compiled()
+def close(algorithm: Algorithm, job: Job, evaluator: Evaluator, tracker: Traced | None, runs: Runs) -> Runs:
+    """`finishing.close`, and the last generation tracked again."""
+    runs = _each(lambda a, r: finishing.close(a, job, evaluator, r), runs.is_a_block)(algorithm, runs)
+    return track(tracker, job, runs) if tracker else runs
+
+
+@compiled()
+def track(tracker: Traced, job: Job, runs: Runs) -> Runs:
+    """`tracking.track`."""
+    return _each(partial(tracking.track, tracker, job), runs.is_a_block)(runs)
+
+
+@compiled("phases")
+def with_room(algorithm: Algorithm, job: Job, runs: Runs, phases: int) -> Runs:
+    """`starting.with_room`."""
+    return _each(lambda a, r: starting.with_room(a, job, r, phases), runs.is_a_block)(algorithm, runs)
+
+
+@compiled("phases")
+def blank(algorithm: Algorithm, job: Job, seed_words: Array, phases: int) -> Runs:
+    """`starting.blank`."""
+    return _each(lambda a, s: starting.blank(a, job, s, phases), seed_words.ndim > 1)(algorithm, seed_words)
+
+
+@compiled()
+def reconsider(algorithm: Algorithm, job: Job, runs: Runs) -> Runs:
+    """`generation.reconsider`."""
+    one = _each(lambda a, progress: generation.reconsider(a.phase(0), job, progress), runs.is_a_block)
+    return runs._replace(progress=one(algorithm, runs.progress))

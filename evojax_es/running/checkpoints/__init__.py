@@ -1,0 +1,1 @@
+"""The file from which a run or a sweep goes on, and how it knows its job."""

@@ -1,0 +1,83 @@
+"""A file from which a run or a sweep goes on. It is also a saved result, of the work done so far."""
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from evojax_es.core.fields import refusal
+from evojax_es.running import hosts
+from evojax_es.running.checkpoints import format1
+from evojax_es.storage import archive
+
+SECONDS_BETWEEN_SAVES = 5.0
+_MOST_SHARE_OF_TIME = 0.1
+
+
+def read(path: archive.FilePath) -> dict[str, Any]:
+    """A saved result or a checkpoint, in the present format."""
+    version, content = archive.read(path)
+    return format1.upgrade(content) if version == 1 else content
+
+
+@contextlib.contextmanager
+def opened(path: archive.FilePath | None) -> Iterator["Checkpoint | None"]:
+    """The checkpoint at this path, which no other job can open meanwhile."""
+    if path is None:
+        yield None
+        return
+    if not isinstance(path, str | os.PathLike):
+        raise refusal("checkpoint", path, "a file's path")
+    with contextlib.ExitStack() as stack:
+        yield Checkpoint(Path(path), hosts.from_the_first(lambda: _lock_and_read(Path(path), stack)))
+
+
+def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | None:
+    import filelock
+
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise ValueError(f"checkpoint must be in a folder that exists and can be written to, got {str(path)!r}")
+    try:
+        # The system frees this lock when its holder dies, so a kill leaves nothing to clear away.
+        stack.enter_context(filelock.FileLock(lock := path.with_name(f".{path.name}.lock"), blocking=False))
+    except filelock.Timeout:
+        raise ValueError(f"{path} is the checkpoint of a job that is still running: use another path") from None
+    stack.callback(_remove, lock)
+    content = read(path) if path.exists() else None
+    if content and "identity" not in content:
+        raise ValueError(f"{path} is a saved result and not a checkpoint, so it is left as it is: use another path")
+    return content
+
+
+def _remove(lock: Path) -> None:
+    # Windows refuses while the lock is held, and filelock removes it there.
+    with contextlib.suppress(OSError):
+        lock.unlink()
+
+
+class Checkpoint:
+    """The file at a path, with its `content` if it exists."""
+
+    def __init__(self, path: Path, content: dict[str, Any] | None) -> None:
+        self.path, self.content = path, content
+        self._saved_at, self._cost, self._has_warned = time.perf_counter(), 0.0, False
+
+    def is_due(self, a_block_has_ended: bool) -> bool:
+        """Now and then, and after each block, as long as saving takes only a small share of the time."""
+        pause = max(0 if a_block_has_ended else SECONDS_BETWEEN_SAVES, self._cost / _MOST_SHARE_OF_TIME)
+        return time.perf_counter() - self._saved_at >= pause
+
+    def save(self, content: Callable[[], dict[str, Any]]) -> None:
+        """A failure leaves the last checkpoint whole, and must not end the run, whose work would be lost with it."""
+        gathered, start = content(), time.perf_counter()
+        try:
+            archive.write(self.path, gathered)
+        except OSError as error:
+            if not self._has_warned:
+                warnings.warn(f"the run goes on, but its checkpoint is behind: {error.strerror}", stacklevel=1)
+            self._has_warned = True
+        self._saved_at = time.perf_counter()
+        self._cost = self._saved_at - start

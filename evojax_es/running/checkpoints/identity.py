@@ -1,0 +1,90 @@
+"""What a checkpoint belongs to, apart from its objective, as digests that any process and any JAX agree on."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import inspect
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from evojax_es.core.arrays import as_numpy
+from evojax_es.running.setup import Setup
+
+
+def of(setup: Setup, seeds: np.ndarray, call: str) -> dict[str, Any]:
+    """Each thing that must not change. The budget may."""
+    task, form = setup.task, setup.task.layout.form
+    algorithms = [algorithm.resolve(task) for algorithm, _ in setup.configurations]
+    paths = form.structure.unflatten(range(form.structure.num_leaves))
+    return {
+        "kind of call (run or sweep)": call,
+        "problem": digest((paths, task.layout.spaces, task.maximize, task.stochastic, setup.carry)),
+        "x0": digest(setup.x0),
+        "state": digest(setup.state),
+        "algorithm": digest(algorithms),
+        "seed": digest(seeds),
+        "precision": setup.bits,
+    }
+
+
+def digest(value: Any) -> str:
+    """Equal for equal values."""
+    total = hashlib.sha256()
+    for part in _parts(value, set()):
+        total.update(part if isinstance(part, bytes) else f"{part};".encode())
+    return total.hexdigest()
+
+
+def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
+    if isinstance(value, np.ndarray | np.number | jax.Array | int | float):
+        array = as_numpy(value)
+        yield from (array.shape, array.astype(float).tobytes())
+        return
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        # Fields that were left out add nothing, so a later release may bring new ones.
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        items: Any = [(name, field) for name, field in fields.items() if field is not None and field is not False]
+        yield type(value).__name__
+    elif isinstance(value, list | tuple):
+        items = enumerate(value)
+    elif not jax.tree_util.all_leaves([value]):
+        children = jax.tree.leaves_with_path(value, is_leaf=lambda node: node is not value)
+        items = [(jax.tree_util.keystr(path), child) for path, child in children]
+    elif callable(value) and id(value) not in functions_seen:
+        functions_seen.add(id(value))
+        items = enumerate(_code_of(value))
+    else:
+        yield re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+        return
+    for name, item in items:
+        yield name
+        yield from _parts(item, functions_seen)
+
+
+def _code_of(function: Any) -> Iterator[Any]:
+    """A schedule or an optimizer: its code and what it reads. One of optax or JAX stands by its name."""
+    if isinstance(function, functools.partial):
+        yield from (function.func, function.args, function.keywords)
+    elif not inspect.isfunction(function):
+        yield getattr(function, "__name__", type(function).__name__)
+    else:
+        code, is_known = function.__code__, (function.__module__ or "").partition(".")[0] in ("jax", "optax")
+        read = {} if is_known else {name: function.__globals__.get(name) for name in code.co_names}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # an empty cell
+                read[name] = cell.cell_contents
+        kinds = int, float, np.ndarray, jax.Array, types.FunctionType, functools.partial
+        yield {name: value for name, value in read.items() if isinstance(value, kinds)}
+        yield function.__qualname__ if is_known else (function.__defaults__, _instructions(code))
+
+
+def _instructions(code: Any) -> Any:
+    if not isinstance(code, types.CodeType):
+        return code
+    return code.co_code, code.co_names, [*map(_instructions, code.co_consts)]

@@ -1,0 +1,60 @@
+"""Whether a checkpoint is this job's. Another job's is refused, and left as it is."""
+
+from typing import Any
+
+import numpy as np
+
+from evojax_es.running.checkpoints import format1, identity
+from evojax_es.running.checkpoints.probes import Probes, answer_of
+from evojax_es.running.setup import Setup
+
+
+class Ownership:
+    """What a job writes into its checkpoint in order to know it again. Making one checks what is there."""
+
+    def __init__(self, setup: Setup, seeds: np.ndarray, call: str) -> None:
+        assert setup.checkpoint is not None
+        self._setup, self._path, self._identity = setup, setup.checkpoint.path, identity.of(setup, seeds, call)
+        self.probes = Probes(setup) if setup.problem.version is None else None
+        if stored := setup.checkpoint.content:
+            is_old = "format 1" in stored
+            theirs = format1.identity(stored, setup, seeds, self._identity) if is_old else stored["identity"]
+            for what, mine in self._identity.items():
+                if theirs[what] != mine:
+                    way = f", or pass precision={theirs[what]} to Problem" * (what == "precision")
+                    raise self._refusal(f"another {what}", "use another path" + way)
+            self._check_objective(stored)
+
+    def _refusal(self, whose: str, way: str) -> ValueError:
+        return ValueError(f"{self._path} is a checkpoint of {whose}, so it is left as it is: {way}")
+
+    def _check_objective(self, stored: dict[str, Any]) -> None:
+        version = self._setup.problem.version
+        if stored["version"] is not None:
+            if version != stored["version"]:
+                theirs = f"version={stored['version']!r}"
+                raise self._refusal(f"the problem with {theirs}", "use another path, or give the Problem that version")
+            return
+        # Not just any version: the first that users give is often for an objective that they have changed.
+        pledge = "saved-" + identity.digest([stored["identity"], stored["probes"]])[:8]
+        if version == pledge:
+            return
+        if "format 1" in stored:
+            doubt = format1.doubt_about_objective(stored, self._setup)
+        else:
+            (probes := self.probes or Probes(self._setup)).restore(stored["probes"])
+            doubt = (difference := probes.difference()) and f"another objective ({difference})"
+        if doubt:
+            way = f"if the problem is the same all the same, as when it is not repeatable, give it version={pledge!r}"
+            raise self._refusal(doubt, f"use another path, or {way}")
+
+    def header(self, answers: Any) -> dict[str, Any]:
+        """For the file, given the `x` of some runs."""
+        setup = self._setup
+        probes = self.probes and self.probes.plain(answer_of(setup.task.layout, answers, setup.task.objectives))
+        return {
+            "identity": self._identity,
+            "version": setup.problem.version,
+            "probes": probes,
+            "default_budget": setup.default_budget,
+        }

@@ -1,0 +1,211 @@
+"""Run every block to its budget, on every core, device or host, with the callback, the bar and the checkpoint."""
+
+import contextlib
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+
+from evojax_es.loop.budget import ENDLESS
+from evojax_es.loop.status import Status
+from evojax_es.running import hosts
+from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block
+from evojax_es.running.checkpoints import file as checkpoints
+from evojax_es.running.checkpoints import records
+from evojax_es.running.checkpoints.ownership import Ownership
+from evojax_es.running.plan import Plan
+from evojax_es.running.progress import Bar
+from evojax_es_kernels import platform
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")
+        self.result = result
+
+
+@contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """A scheduler of jobs warns by SIGTERM before it kills. A handler of the user's own is left alone."""
+    is_ours = (
+        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    )
+    if is_ours:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+class Scheduler:
+    """`workers` has a device for each thread, on every host. A sweep's blocks are dealt to the hosts."""
+
+    def __init__(self, plan: Plan, workers: list[Any], bar: Bar, about_sweep: dict[str, Any] | None) -> None:
+        self._plan, self._bar, self._about_sweep, self._file = plan, bar, about_sweep, plan.setup.checkpoint
+        self._with_others = bool(about_sweep) and jax.process_count() > 1
+        if self._with_others and plan.setup.callback:
+            raise ValueError("a sweep over several hosts takes no callback, since no host sees it whole: use track")
+        self._ownership = Ownership(plan.setup, plan.seeds, "sweep" if about_sweep else "run") if self._file else None
+        self._blocks = plan.blocks(
+            len(workers), self._file.content["blocks"] if self._file and self._file.content else []
+        )
+        # Blocks take turns, and each gets an equal share of the time.
+        self._seconds = plan.setup.seconds / -(-len(self._blocks) // len(workers))
+        self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their places
+        if self._with_others:
+            owners = [workers[index % len(workers)].process_index for index in range(len(self._blocks))]
+            pairs = [(block, owner == jax.process_index()) for block, owner in zip(self._blocks, owners, strict=True)]
+            self._theirs = {b.places.tobytes(): records.record(b) for b, is_mine in pairs if not is_mine and b.runs}
+            self._blocks = [block for block, is_mine in pairs if is_mine]
+            workers = [device for device in workers if device.process_index == jax.process_index()]
+        self._workers, self._stop = workers[: len(self._blocks)], threading.Event()
+        self._whole_memory = threading.Lock()
+        self._records: dict[Block, dict[str, Any]] = {}  # of the ended blocks
+
+    def run(self, wrap: Callable[[list[Block], Status], Any]) -> Any:
+        """Work off all blocks, and wrap them up. Whatever ends the work, its exception and the checkpoint have that."""
+        waiting = [block for block in self._blocks if block.result is None]
+        try:
+            with _sigterm_as_ctrl_c():
+                self._call_back(wrap)
+                self._work_off(ENDLESS)
+        except KeyboardInterrupt:
+            if started := self._all_started():
+                raise Interrupted(wrap(started, Status.INTERRUPTED)) from None
+            raise
+        except Exception as error:
+            # Nothing may hide the user's own exception, which may refuse the attribute, or have spoiled the runs.
+            with contextlib.suppress(Exception):
+                started = self._all_started()
+                error.result = wrap(started, Status.INTERRUPTED) if started else None  # type: ignore[attr-defined]
+            raise
+        finally:
+            if self._file and (waiting or self._with_others) and any(block.runs for block in self._blocks):
+                self._file.save(self._content)
+            if self._blocks:
+                self._bar.update(self._blocks, self._seconds, last=True)
+        return wrap(self._all_started(), Status.INTERRUPTED)
+
+    def _call_back(self, wrap: Callable[[list[Block], Status], Any]) -> None:
+        """Bring all runs to each `every`-th generation in turn, until they have ended or the callback stops them."""
+        callback, every = self._plan.setup.callback, self._plan.setup.every
+        while callback and (waiting := [block for block in self._blocks if block.result is None]):
+            until = min(
+                (int(min(block.generations(of_the_running=True).min() for block in waiting)) // every + 1) * every,
+                ENDLESS,
+            )
+            ended = {block for block in self._blocks if block.result}
+            self._work_off(until)
+            is_reached = any(block.generations().max() >= until for block in self._blocks if block not in ended)
+            if is_reached and callback(wrap(self._all_started(), Status.RUNNING)):
+                for block in self._blocks:
+                    block.is_halted = block.result is None
+                return
+
+    def _work_off(self, until: int) -> None:
+        waiting, self._stop = [block for block in self._blocks if block.result is None], threading.Event()
+        if len(self._workers) > 1 or self._with_others:
+            return self._side_by_side(waiting, until)
+        for block in waiting:
+            self._work(block, until, self._workers[0], self._tick)
+
+    def _all_started(self) -> list[Block]:
+        started = [block for block in self._blocks if block.result or block.runs]
+        return started + [self._plan.restored(record) for record in self._theirs.values()]
+
+    def _work(self, block: Block, until: int, device: Any, tick: Callable[[], None], alone: bool = False) -> None:
+        block.sharers = 1 if alone else self._workers.count(device)
+        block.probes = self._ownership.probes if self._ownership else None
+        try:
+            with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
+                block.work(self._seconds, until, self._stop, tick)
+        except MemoryError:
+            if block.padded == block.sharers == 1:
+                raise
+            if block.padded == 1:
+                with self._whole_memory:
+                    return self._work(block, until, device, tick, alone=True)
+            # The objective, or a population that grew, needs more room than the first candidates let on.
+            pieces = self._plan.cut(block.places, max(block.padded // 4, 1))
+            self._blocks += pieces
+            self._blocks.remove(block)
+            for piece in pieces:
+                self._work(piece, until, device, tick)
+        if block.result and self._about_sweep:
+            block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
+        tick()
+
+    def _side_by_side(self, waiting: list[Block], until: int) -> None:
+        free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for device in self._workers:
+            free.put(device)
+
+        def work(block: Block) -> None:
+            device = free.get()
+            try:
+                self._work(block, until, device, lambda: None)
+            finally:
+                free.put(device)
+
+        with ThreadPoolExecutor(max(len(self._workers), 1)) as pool:
+            try:
+                pending = {pool.submit(platform.with_current_settings(work), block) for block in waiting}
+                exchanged_at = time.perf_counter()
+                while True:
+                    ended, pending = wait(pending, SECONDS_BETWEEN_RETURNS, FIRST_COMPLETED)
+                    for future in ended:
+                        future.result()
+                    if self._blocks:
+                        self._tick()
+                    if not self._with_others:
+                        if not pending:
+                            return
+                    elif not pending or time.perf_counter() - exchanged_at > checkpoints.SECONDS_BETWEEN_SAVES:
+                        if self._exchange(is_done=not pending):
+                            return
+                        exchanged_at = time.perf_counter()
+            finally:
+                self._stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _exchange(self, is_done: bool) -> bool:
+        """Tell the other hosts what is new here, and hear theirs. Returns whether all are done."""
+        news = [b for b in list(self._blocks) if b not in self._records and (b.result or (self._file and b.runs))]
+        messages = hosts.gather({"done": is_done, "records": [self._record(block) for block in news]})
+        for host, message in enumerate(messages):
+            if host != jax.process_index():
+                self._theirs |= {record["places"].tobytes(): record for record in message["records"]}
+        if self._file and not jax.process_index() and any(block.runs for block in self._blocks):
+            # Only what the others have heard of counts as ended here, or they would never hear of it.
+            self._file.save(lambda: self._content(lambda block: self._records.get(block) or records.record(block)))
+        return all(message["done"] for message in messages)
+
+    def _tick(self) -> None:
+        blocks = list(self._blocks)
+        self._bar.update(blocks, self._seconds)
+        if self._file and not self._with_others:
+            ended = [block for block in blocks if block.result]
+            is_under_way = len(ended) < len(blocks) and any(block.runs for block in blocks)
+            if is_under_way and self._file.is_due(any(block not in self._records for block in ended)):
+                self._file.save(self._content)
+
+    def _record(self, block: Block) -> dict[str, Any]:
+        record = self._records.get(block) or records.record(block)
+        if record["resume"]["ended_under"]:
+            self._records[block] = record
+        return record
+
+    def _content(self, record: Callable[[Block], dict[str, Any]] | None = None) -> dict[str, Any]:
+        mine = [(record or self._record)(block) for block in list(self._blocks) if block.runs]
+        assert self._ownership is not None
+        header = self._ownership.header(mine[0]["result"]["x"])
+        return header | {"sweep": self._about_sweep, "blocks": mine + list(self._theirs.values())}

@@ -1,0 +1,185 @@
+"""What `run` and `sweep` do before anything compiles: check the arguments, and fill in what was left out."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+
+from evojax_es.core import points
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.fields import check_count, refusal
+from evojax_es.core.problem import Problem
+from evojax_es.core.task import Task
+from evojax_es.evaluation import precision, sharding
+from evojax_es.evaluation.compiled import TracedProblem
+from evojax_es.evaluation.host import HostEvaluator
+from evojax_es.evaluation.tracing import Traced, unconverted
+from evojax_es.loop import tracking
+from evojax_es.loop.budget import Budget
+from evojax_es.loop.job import Job, Runs
+from evojax_es.running import earlier
+from evojax_es.running.checkpoints.file import Checkpoint
+from evojax_es.running.defaults import default_algorithm
+from evojax_es.running.devices import chosen
+from evojax_es.running.programs import signature
+from evojax_es_kernels import platform
+
+Configurations = Sequence[tuple[Algorithm, dict[str, Any]]]  # each with the settings that tell it from the others
+
+
+class Setup:
+    """A problem as it is now, with its configurations and the options that all of their runs share.
+
+    A sweep gives `expand`, which makes configurations of the algorithms. A single run's devices share its evaluations.
+    """
+
+    configurations: Configurations = ()
+
+    def __init__(
+        self,
+        problem: Problem,
+        algorithms: Sequence[Algorithm | None],
+        expand: Callable[[list[Algorithm]], Configurations] | None = None,
+        *,
+        x0: Any = None,
+        state: Any = None,
+        callback: Callable[[Any], Any] | None = None,
+        every: int = 1,
+        track: Callable[[Any], Any] | None = None,
+        executor: Executor | None = None,
+        devices: Any = None,
+        checkpoint: Checkpoint | None = None,
+        **stopping: Any,
+    ) -> None:
+        _check(problem, algorithms, executor, devices, stopping)
+        for name, function in (("callback", callback), ("track", track)):
+            if function is not None and not callable(function):
+                raise refusal(name, function, "a function")
+        if x0 is not None and state is not None:
+            raise ValueError("a run starts from x0 or from state, not from both")
+        self.problem, self.executor, self.checkpoint, self.budget = problem, executor, checkpoint, Budget(**stopping)
+        self.callback, self.every, self.track = callback, check_count("every", every), track
+        self.state = None if state is None else unconverted(earlier.arrays_of(state))
+        self.devices, self.seconds = chosen(devices), self.budget.seconds or math.inf
+        self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
+        stored = checkpoint and checkpoint.content
+        # A checkpoint goes on with the default that it began with, whatever the budget is now.
+        self.default_budget = stored["default_budget"] if stored else None if self.state else self.budget.evaluations
+
+        def configure(task: Task) -> bool:
+            named = [default_algorithm(task, self.default_budget) if one is None else one for one in algorithms]
+            self.configurations = expand(named) if expand else [(one, {}) for one in named]
+            is_asked = any(algorithm.asks_for_64_bits for algorithm, _ in self.configurations)
+            return stored["identity"]["precision"] == 64 if stored else is_asked
+
+        self.bits, self.task, self.objective = precision.prepare(problem, configure, self.device)
+        if not self.configurations:
+            configure(self.task)
+        with self.context():
+            self.x0 = unconverted(points.check_start(problem.space, self.task.layout, x0))
+            self.carry = problem.first_carry()
+        self.returns_numpy = problem.host or self.bits != precision.current()
+        self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
+        self._trackers: dict[Any, Traced] = {}
+
+    @functools.cached_property
+    def traced(self) -> TracedProblem:
+        """The door to a JAX objective."""
+        return TracedProblem(self.problem, self.task.layout, self.objective)
+
+    @functools.cached_property
+    def on_host(self) -> HostEvaluator:
+        """The door to a host objective."""
+        return HostEvaluator(self.problem, self.task.layout, self.executor)
+
+    @functools.cached_property
+    def most_at_once(self) -> int:
+        """How many candidates a JAX objective may evaluate together."""
+        return self.traced.most_at_once(self.device)
+
+    @contextlib.contextmanager
+    def context(self) -> Iterator[None]:
+        """What the search is traced and run in. A host objective itself is called outside of it."""
+        with precision.scope(self.bits), jax.default_device("cpu") if self.problem.host else contextlib.nullcontext():
+            yield
+
+    @property
+    def device(self) -> Any:
+        """The first device of this host that the runs go on."""
+        if self.problem.host:
+            return jax.local_devices(backend="cpu")[0]
+        local = [device for device in self.devices or () if device.process_index == jax.process_index()]
+        return local[0] if local else platform.current_device()
+
+    def placement(self) -> Any:
+        """Where this thread's programs run."""
+        return platform.current_device() if self.mesh is None else sharding.whole_on_each(self.mesh)
+
+    def workers(self) -> list[Any]:
+        """A device for each thread that works on a sweep, on every host."""
+        if not self.problem.host:
+            return platform.workers(self.devices or [self.device])
+        # A host objective is called from one thread, but an executor is better fed by several runs.
+        one_per_host = {device.process_index: device for device in jax.devices("cpu")}.values()
+        return list(one_per_host) * (platform.cores() if self.executor else 1)
+
+    def resolve(self, algorithm: Algorithm) -> Algorithm:
+        """The algorithm with all that follows from the problem and the budget filled in."""
+        resolved = algorithm.resolve(self.task)
+        if resolved.closing_phases and self.problem.host:
+            raise ValueError("Polish needs gradients, which a host objective does not have")
+        return resolved.for_budget(self.planned(resolved))
+
+    def first_rows(self, algorithm: Algorithm) -> int:
+        """How many candidates a run begins with: the earlier answer, or the initial population with `x0`."""
+        if self.state:
+            return len(self.state[".answer.score.objectives"]) if self.task.has_front else 1
+        return max(algorithm.initial_size, len(jax.tree.leaves(self.x0)[0]) if self.x0 else 0)
+
+    def planned(self, algorithm: Algorithm) -> int | None:
+        """The most evaluations that a run can make, if that is known."""
+        return self.budget.planned(algorithm, self.task, self.first_rows(algorithm))
+
+    def job(self, algorithm: Algorithm) -> Job:
+        """The job of a resolved algorithm."""
+        with self.context():
+            task = algorithm.task_from(self.task, self.x0)
+            if self.state:
+                task = task.replace(layout=task.layout.replace(guess=self.state.get(".task.layout.guess")))
+            limits = self.budget.limits(algorithm, task, self.first_rows(algorithm), self.problem.stochastic)
+            keeps_clear = task.keeps_best and task.constrained and "real" in task.layout.kinds and not self.problem.host
+            job = Job(task, limits, self.x0, None, self.carry, platform.wants_cpu_shapes(self.device), keeps_clear)
+            return job.replace(earlier=earlier.earlier_for(algorithm, job, self.state)) if self.state else job
+
+    def tracker_for(self, job: Job, runs: Runs) -> Traced:
+        """`track`, traced for the state of these runs."""
+        assert self.track is not None
+        if (key := signature((job, runs.progress))) not in self._trackers:
+            with self.context():
+                self._trackers[key] = tracking.tracker_for(self.track, job, runs)
+        return self._trackers[key]
+
+
+def _check(problem: Any, algorithms: Sequence[Any], executor: Any, devices: Any, stopping: dict[str, Any]) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem(objective, space), got {problem!r}")
+    if problem.objective is None:
+        raise ValueError("this problem has no objective to run: give it one, or use ask and tell")
+    for algorithm in algorithms:
+        if not isinstance(algorithm, Algorithm | None):
+            raise TypeError(f"algorithm must be an instance such as MMES(), got {algorithm!r}")
+    if executor is not None and not problem.host:
+        raise ValueError("executor is for Problem(..., host=True): JAX evaluates other objectives as a batch")
+    if executor is not None and not hasattr(executor, "map"):
+        raise refusal("executor", executor, "a concurrent.futures executor")
+    if devices is not None and problem.host:
+        raise ValueError("a host objective runs on the CPU, so it takes no devices: use executor")
+    known = [field.name for field in dataclasses.fields(Budget)]
+    if unknown := stopping.keys() - known:
+        options = ", ".join([*known, "x0, state, callback, every, track, devices, checkpoint, progress and executor"])
+        raise TypeError(f"unknown option {min(unknown)!r}: the options are {options}")

@@ -1,1 +1,0 @@
-"""Results and checkpoints on disk, in one versioned format."""

@@ -1,0 +1,1 @@
+"""Pytrees on disk, in one versioned format."""

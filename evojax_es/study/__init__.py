@@ -1,0 +1,1 @@
+"""Studies: sweeps, their statistics and their plots."""

@@ -1,0 +1,80 @@
+"""What the plots share: axes, colours, and a legend that stays readable with many configurations."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evojax_es.core.arrays import map_arrays
+from evojax_es.loop.result import Result
+from evojax_es.running.block import Outcome
+from evojax_es.study import statistics, summary, tables
+from evojax_es.study.runs import Runs
+
+# Okabe and Ito's, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
+_HIGHLIGHTED_AMONG_MANY = 5
+
+
+class Series(NamedTuple):
+    """How one configuration is drawn."""
+
+    configuration: int
+    stands_out: bool
+    style: dict[str, Any]
+
+
+def as_runs(subject: Any) -> Runs:
+    """A sweep as it is, or a result as a sweep of one run."""
+    if isinstance(subject, Runs):
+        return subject
+    if not isinstance(subject, Result) or np.ndim(subject.status_code):
+        raise TypeError(f"a plot needs a Sweep or a single run's Result, got {subject!r}")
+    return Runs((1, 1), [Outcome(np.zeros((1, 2), int), map_arrays(lambda array: np.asarray(array)[None], subject))])
+
+
+def axes(ax: Any, **options: Any) -> Any:
+    """These axes, or those of a new figure."""
+    import matplotlib.pyplot as plt
+
+    return ax or plt.subplots(figsize=(6.4, 4.8), layout="constrained", subplot_kw=options)[1]
+
+
+def reading(runs: Runs) -> summary.Reading:
+    """What the summary compares the runs by."""
+    return summary.read(runs, getattr(runs, "budget", None))
+
+
+def each_series(runs: Runs) -> Iterator[Series]:
+    """Every configuration in a colour of its own. Of many, the best few, and the others in grey behind them."""
+    labels, count = [tables.label(settings) for settings in getattr(runs, "configurations", [{}])], runs.shape[0]
+    order, highlighted = list(range(count)), count
+    if count > len(_COLOURS):
+        compared = reading(runs)
+        order = np.argsort(statistics.quantiles(compared.sign * compared.values)[1], kind="stable").tolist()
+        highlighted = _HIGHLIGHTED_AMONG_MANY
+    for place, index in enumerate(order):
+        if place < highlighted:
+            yield Series(index, True, {"color": _COLOURS[place], "label": labels[index], "zorder": 3})
+        else:
+            label = f"the other {count - highlighted}" if place == highlighted else None
+            yield Series(index, False, {"color": "0.78", "label": label, "zorder": 1})
+
+
+def finish(ax: Any) -> Any:
+    """Add the legend, above the axes, where it covers nothing."""
+    if ax.name != "3d":
+        ax.spines[["top", "right"]].set_visible(False)
+    if labels := ax.get_legend_handles_labels()[1]:
+        columns = int(np.clip(80 // (max(map(len, labels)) + 6), 1, 4))
+        legend = ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize="small", frameon=False)
+        for handle in legend.legend_handles:
+            handle.set_alpha(1)
+    return ax
+
+
+def spans_decades(values: np.ndarray) -> bool:
+    """Whether a logarithmic scale shows these better."""
+    finite = values[np.isfinite(values)]
+    positive = finite[finite > 0]
+    return bool(np.all(finite >= 0) and positive.size and positive.max() > 20 * positive.min())

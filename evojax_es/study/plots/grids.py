@@ -1,0 +1,102 @@
+"""Values on a grid: of two swept fields, and of GASOM's map."""
+
+from typing import Any
+
+import numpy as np
+
+from evojax_es import som
+from evojax_es.core.arrays import by_path
+from evojax_es.core.fields import check_choice
+from evojax_es.study import statistics, tables
+from evojax_es.study.plots import canvas
+
+_MOST_CELLS_WITH_TEXT = 120
+_MOST_TICKS = 20
+
+
+def swept_fields(sweep: Any) -> list[str]:
+    """The fields that take several values."""
+    names = dict.fromkeys(name for settings in getattr(sweep, "configurations", []) for name in settings)
+    return [name for name in names if len({settings.get(name) for settings in sweep.configurations}) > 1]
+
+
+def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any = None) -> Any:
+    """The median over two swept fields, by default the first two. Where others vary too, the best over those.
+
+    Brighter is better, and the best cell has a frame.
+    """
+    from matplotlib import colors, patches
+
+    if len(fields := swept_fields(sweep)) < 2:
+        raise ValueError(f"a heat map needs a sweep over two fields, and this one varies {', '.join(fields) or 'none'}")
+    x = check_choice("x", x or next(name for name in fields if name != y), options=fields)
+    y = check_choice("y", y or next(name for name in fields if name != x), options=[n for n in fields if n != x])
+    measure, sign, values, _, _, is_fair = canvas.reading(sweep)
+    columns, rows = (list(dict.fromkeys(settings.get(name) for settings in sweep.configurations)) for name in (x, y))
+    losses = np.full((len(rows), len(columns)), np.nan)
+    for settings, loss in zip(sweep.configurations, statistics.quantiles(sign * values)[1], strict=True):
+        cell = rows.index(settings.get(y)), columns.index(settings.get(x))
+        losses[cell] = np.fmin(losses[cell], loss)
+
+    ax, shown = canvas.axes(ax), sign * losses
+    positive = shown[np.isfinite(shown) & (shown > 0)]
+    scale = colors.LogNorm(positive.min(), clip=True) if sign > 0 and canvas.spans_decades(shown) else None
+    painted = np.ma.masked_invalid(np.maximum(shown, positive.min()) if scale else shown)
+    image = ax.imshow(painted, cmap="viridis_r" if sign > 0 else "viridis", norm=scale, origin="lower", aspect="auto")
+    what = f"median {measure}" + " at unequal evaluations" * (not is_fair)
+    ax.figure.colorbar(image, ax=ax, label=what + ", best over the other fields" * (len(fields) > 2))
+    for (row, column), value in np.ndenumerate(shown) if shown.size <= _MOST_CELLS_WITH_TEXT else ():
+        is_dark = np.isfinite(value) and image.to_rgba(float(painted[row, column]))[1] < 0.62
+        text = (
+            "" if np.isnan(value) else "infeasible" if np.isinf(value) else f"{value:.{4 if len(columns) < 7 else 3}g}"
+        )
+        ax.text(
+            column, row, text, ha="center", va="center", color="w" if is_dark else "k", size=min(9, 64 / len(columns))
+        )
+    row, column = np.unravel_index(np.nanargmin(losses), losses.shape)
+    ax.add_patch(
+        patches.Rectangle(
+            (column - 0.5, row - 0.5), 1, 1, fill=False, linewidth=2, color="#D55E00", clip_on=False, zorder=5
+        )
+    )
+    for axis, name, levels in ((ax.xaxis, x, columns), (ax.yaxis, y, rows)):
+        places = range(0, len(levels), -(-len(levels) // _MOST_TICKS))
+        axis.set_ticks(places, [tables.text_of(levels[place]) for place in places])
+        axis.set_label_text(name)
+    if sum(len(label.get_text()) + 1 for label in ax.get_xticklabels()) > 55:
+        ax.tick_params("x", labelrotation=90)
+    return ax
+
+
+def visits(result: Any, *, ax: Any = None) -> Any:
+    """GASOM's map: each neuron's colour is its visits, and its circle the final members that it matches."""
+    from matplotlib import collections, colors
+
+    if hasattr(result, "best"):
+        result = result.best
+    # A result from a file has both as dicts.
+    state = result.state if isinstance(result.state, dict) else by_path(result.state)
+    fields = result.algorithm if isinstance(result.algorithm, dict) else vars(result.algorithm)
+    if ".search.visits" not in state:
+        raise ValueError("visits needs the result of a GASOM")
+    counts, lattice = np.asarray(state[".search.visits"]), fields["lattice"]
+    centres = som.Map(
+        state[".search.atlas.map.codebook"], (fields["map_rows"], fields["map_columns"]), lattice
+    ).positions
+    corners = 6 if lattice == "hexagonal" else 4
+    angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
+    outline = np.stack([np.cos(angles), np.sin(angles)], axis=1) / (2 * np.cos(np.pi / corners))
+    scale = colors.LogNorm(max(counts.min(), 1), max(counts.max(), 2))
+    cells = collections.PolyCollection(list(centres[:, None] + outline), cmap="viridis", norm=scale, edgecolors="w")
+    cells.set_array(np.ma.masked_equal(counts, 0))
+    ax = canvas.axes(ax)
+    ax.add_collection(cells)
+    members = np.bincount(state[".search.neurons"], minlength=len(counts))
+    areas = members / members.max() * (200 / np.ptp(centres, axis=0).clip(5).max()) ** 2
+    ax.scatter(*centres.T, s=areas, facecolors="w", edgecolors="k", linewidths=0.6 * (members > 0))
+    ax.figure.colorbar(cells, ax=ax, label="evaluations matched (blank: none)")
+    ax.set_title(f"circles: the final population (the largest holds {members.max()})", fontsize="medium")
+    ax.set_aspect("equal")
+    ax.invert_yaxis()
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,152 @@
+"""A sweep: configurations times seeds, and its results."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from evojax_es.core import uint64
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.arrays import map_arrays
+from evojax_es.core.fields import refusal
+from evojax_es.core.node import describe
+from evojax_es.core.problem import Problem
+from evojax_es.loop.result import Result
+from evojax_es.loop.status import Status
+from evojax_es.running.block import Outcome
+from evojax_es.running.checkpoints import file as checkpoint
+from evojax_es.running.plan import Plan
+from evojax_es.running.progress import Bar
+from evojax_es.running.scheduler import Scheduler
+from evojax_es.running.seeds import words_of_seeds
+from evojax_es.running.setup import Setup
+from evojax_es.storage import archive
+from evojax_es.study import plots, summary, tables
+from evojax_es.study.grid import Grid, expand
+from evojax_es.study.runs import Runs
+from evojax_es_kernels.platform import is_tracing
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+def sweep(
+    problem: Problem,
+    algorithm: Algorithm | Sequence[Algorithm] | None = None,
+    *,
+    grid: Grid | Sequence[Grid] | None = None,
+    seeds: int | Iterable[Any] = 1,
+    progress: bool | None = None,
+    **options: Any,
+) -> "Sweep":
+    """Run every configuration with every seed, in lockstep.
+
+    Args:
+        problem: What to optimize.
+        algorithm: One or a list. By default, the one that `run` picks.
+        grid: A dict from field names to lists of values, or a list of such dicts. Dotted names reach nested fields.
+        seeds: A count, for the seeds from 0 up, or a list.
+        progress: Whether to show a bar. By default, at a terminal or in a notebook once the sweep is long.
+        **options: The other options of `run`, but for `seed`. `seconds` is for the whole sweep, in equal shares.
+            `devices` share out the runs, and are by default all there are.
+    """
+    if is_tracing():
+        raise ValueError("sweep needs the host: under jit or vmap, use jax.vmap over run")
+    if options.get("devices") is None and not getattr(problem, "host", True) and jax.device_count() > 1:
+        options["devices"] = "all" if jax.config.jax_default_device is None else None
+    algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
+    if not algorithms:
+        raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
+    with checkpoint.opened(options.pop("checkpoint", None)) as file:
+        setup = Setup(problem, algorithms, partial(expand, grid=grid), checkpoint=file, **options)
+        words = words_of_seeds(seeds, len(setup.configurations))
+        resolved = [setup.resolve(one) for one, _ in setup.configurations]
+        allowed = {setup.planned(one) for one in resolved}
+        is_shared = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
+        about = {
+            "configurations": [{name: _plain(value) for name, value in one.items()} for _, one in setup.configurations],
+            "seeds": uint64.read(words),
+            "target": None if setup.budget.target is None else float(setup.budget.target),
+            "budget": allowed.pop() if is_shared else None,
+        }
+        scheduler = Scheduler(Plan(setup, resolved, words), setup.workers(), Bar(progress), about)
+        return scheduler.run(lambda blocks, unfinished: Sweep([block.outcome(unfinished) for block in blocks], **about))
+
+
+def _plain(setting: Any) -> Any:
+    """An algorithm or a function stands in tables by its name."""
+    return setting if setting is None or np.isscalar(setting) else describe(setting)
+
+
+def load(path: archive.FilePath, like: Any = None) -> Any:
+    """Open a saved `Result` or `Sweep`, or a checkpoint, with NumPy arrays.
+
+    Dicts, lists and tuples come back as they were. Other pytrees, `state` among them, come back as dicts of leaves by
+    path, unless `like` gives their structure: a `Result`, a `State`, the `Problem`, or anything shaped like `x`.
+    """
+    content = checkpoint.read(path)
+    if content["sweep"] is None:
+        return Result.from_plain(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
+    outcomes = [Outcome(block["places"], Result.from_plain(block["result"], like)) for block in content["blocks"]]
+    return Sweep(outcomes, **content["sweep"])
+
+
+class Sweep(Runs):
+    """The results of `sweep`, on the host. Its arrays are indexed by `[configuration, seed]`, and so is the sweep."""
+
+    def __init__(
+        self,
+        outcomes: list[Outcome],
+        configurations: list[dict[str, Any]],
+        seeds: np.ndarray,
+        target: float | None,
+        budget: int | None,
+    ) -> None:
+        super().__init__((len(configurations), len(seeds)), outcomes)
+        self.configurations, self.seeds, self.target = configurations, seeds, target
+        self.budget = budget  # the evaluations that every run was allowed, if they were the same and the only limit
+
+    def __repr__(self) -> str:
+        counts = [
+            f"{count} {noun}{'s' * (count != 1)}"
+            for count, noun in zip(self.shape, ("configuration", "seed"), strict=True)
+        ]
+        return f"Sweep({' × '.join(counts)})"
+
+    def save(self, path: archive.FilePath) -> None:
+        """Write the whole sweep to a file, which `load` opens."""
+        about = {name: getattr(self, name) for name in ("configurations", "seeds", "target", "budget")}
+        blocks = [{"places": places, "result": results.plain()} for places, results in self.outcomes]
+        archive.write(path, {"sweep": about, "blocks": blocks})
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each run. With several objectives, `f` holds the front's best value of each."""
+        several = self.several_objectives
+        columns = {
+            "seed": np.broadcast_to(self.seeds, self.shape),
+            "f": np.fmin.reduce(self.fronts * self.signs, axis=2) * self.signs if several else self.f,
+            "feasible": self.feasible,
+            "evaluations": self.evaluations,
+            "status": np.array([str(status) for status in Status])[self.status],
+        }
+        return tables.runs(self.configurations, columns | ({"hypervolume": self.hypervolume} if several else {}))
+
+    def summary(
+        self, *, target: float | None = None, evaluations: int | None = None, level: float = 0.05
+    ) -> "pd.DataFrame":
+        """A row for each configuration: statistics of `f` or of the hypervolume over all seeds, and a verdict.
+
+        Args:
+            target: For the success rate and the expected evaluations. By default, the sweep's own.
+            evaluations: Where to compare the runs. By default, at the most that all were allowed.
+            level: The most chance of calling any configuration worse that is not. Intervals cover 1 − `level`.
+        """
+        columns = summary.columns(self, self.budget, self.target if target is None else target, evaluations, level)
+        return tables.frame(self.configurations, 1, columns)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """`plots.convergence`, or with several objectives `plots.fronts`."""
+        return (plots.fronts if self.several_objectives else plots.convergence)(self, ax=ax)
