@@ -61,6 +61,32 @@ def test_one_changed_entry_of_a_table_is_refused(path):
         run(cheapest(prices - (np.arange(6) == 2)), path, 5, es.MMES(offspring=7))
 
 
+@pytest.mark.parametrize("space", [es.Bits(40), es.Real(0, 1, 40), es.Integer(0, 3, 40)], ids=repr)
+def test_a_limit_that_only_points_near_the_answer_show(space, path):
+    def packing(limit):
+        return es.Problem(lambda x: jnp.where(x.sum() <= limit, -x.sum(), x.sum()), space)
+
+    run(packing(4), path, 150, es.MMES(offspring=28))
+    with pytest.raises(ValueError, match="another objective"):
+        run(packing(7), path, 150, es.MMES(offspring=28))
+
+
+@pytest.mark.parametrize("options", [{"host": True}, {"version": "1"}], ids=str)
+def test_other_args_are_another_problem(options, path):
+    problem = es.Problem(lambda x, table: (x**2).sum() + table[0], BOX, args=(np.zeros(9),), **options)
+    run(problem, path, 3)
+    with pytest.raises(ValueError, match="other values in its args"):
+        run(problem.replace(args=(np.arange(9.0),)), path, 3)
+
+
+def test_many_scalars_go_on_however_their_bounds_are_written(path):
+    def problem(low):
+        return es.Problem(lambda x: jnp.stack(x[1:]).sum(), [es.Real(low, 1, 2)] + [es.Real(0, 1)] * 64)
+
+    run(problem(0), path, 2)
+    assert run(problem([0, 0]), path, 4).f == run(problem(0), None, 4).f
+
+
 def test_a_version_stands_for_the_objective(path):
     calls = []
     counted = es.Problem(lambda x: calls.append(x) or float(len(calls)), BOX, host=True, version="3")

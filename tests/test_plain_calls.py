@@ -71,6 +71,12 @@ def test_a_changed_state_or_algorithm_takes_effect():
     np.testing.assert_array_equal(copier.ask(state)[0], ~flipper.ask(state)[0])
 
 
+def test_float64_values_leave_the_structure_as_it_was():
+    fresh = ALGORITHM.init(jax.random.key(0), es.Problem(None, es.Bits(3)))
+    state = ALGORITHM.tell(ALGORITHM.ask(fresh)[1], [0.1] * 6)
+    assert jax.tree.structure(state) == jax.tree.structure(fresh)
+
+
 def test_a_state_made_in_double_precision_keeps_it():
     with jax.enable_x64(True):
         algorithm = es.OnePlusOneES()

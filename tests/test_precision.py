@@ -40,6 +40,25 @@ def test_large_whole_numbers_add_up_exactly(given_as):
     assert not jax.config.jax_enable_x64
 
 
+def test_squares_of_sums_do_not_wrap_and_int32_sums_are_refused():
+    weights = np.array([61_001, 40_000, 52_000, 9_000, 20_002, 80_000])
+    result = es.run(es.Problem(lambda x: jnp.where(x, weights, -weights).sum() ** 2, es.Bits(6)), evaluations=2000)
+    assert result.f == min(np.dot(signs, weights) ** 2 for signs in itertools.product([-1, 1], repeat=6))
+    narrow = jnp.asarray(weights * 20_000, jnp.int32)
+    with pytest.raises(ValueError, match="would wrap around"):
+        es.run(es.Problem(lambda x: x @ narrow, es.Bits(6)))
+
+
+def test_a_time_axis_and_indices_are_no_sums_under_jit():
+    times = np.arange(9000)
+
+    def fit(x):
+        curve = x * 1e-3 * times
+        return jax.lax.cond(x > 0, lambda: curve[times[::-1]].mean(), lambda: curve.mean())
+
+    assert jax.eval_shape(lambda: es.run(es.Problem(fit, es.Real(-1, 1)), DES, generations=1).f).dtype == np.float32
+
+
 def test_an_array_changed_in_place_is_seen():
     centre = np.zeros(2)
     problem = es.Problem(lambda x: jnp.sum((x - centre) ** 2), es.Real(3, 3, 2))
@@ -51,7 +70,7 @@ def test_an_array_changed_in_place_is_seen():
 
 
 def test_what_takes_64_bits():
-    stamps, box = 1.6e9 + np.arange(50) / 8, es.Real(-1, 1, 2)
+    stamps, box = 1.6e9 + np.arange(50) * 20_000.125, es.Real(-1, 1, 2)
     table = np.arange(20_000)
     wide = [
         es.Problem(lambda x: es.Evaluation(x[0], x[1]), box),

@@ -24,7 +24,16 @@ def simulation(a, b):
         grown = lax.while_loop(lambda value: value < 9 * a, lambda value: value + b, jnp.sum(steps))
         chosen = lax.cond(x[1] > -a, lambda: b, lambda: x[1] / a) + lax.switch(1, [lambda: a, lambda: 2 * b])
         called = jax.jit(lambda x: jnp.where(x > a, b, x))(x).sum() + jax.checkpoint(lambda x: abs(x) ** a)(x[2])
-        return last + grown + chosen + called + jax.nn.relu(x[2] - b) + (x.astype(jnp.bfloat16) * a)[0].astype(float)
+        roots = jax.vmap(lambda y: lax.while_loop(lambda z: z > 0.5, lambda z: z * 0.25, y))(abs(x)).sum()
+        return (
+            roots
+            + last
+            + grown
+            + chosen
+            + called
+            + jax.nn.relu(x[2] - b)
+            + (x.astype(jnp.bfloat16) * a)[0].astype(float)
+        )
 
     return objective
 

@@ -47,6 +47,14 @@ def test_a_guess_of_zero_or_far_too_small_is_no_trap(algorithm):
         np.testing.assert_allclose(es.run(problem, algorithm, x0=guess).x, truth, rtol=1e-3, err_msg=str(guess))
 
 
+def test_nor_is_one_small_entry_among_many_or_just_inside_a_bound():
+    guess = np.r_[np.full(119, 0.5), 1e-10]
+    assert es.run(es.Problem(relative, es.Real(shape=120), args=(2.0,)), x0=guess).f < 1e-6
+    for space, first in ((es.Real(0, 6, 3), 1e-7), (es.Real(1, shape=3), 1 + 1e-9)):
+        problem = es.Problem(lambda x: np.sum((x - 2) ** 2), space, host=True)
+        assert es.run(problem, x0=[first, 3, 3], evaluations=400).f < 1e-3
+
+
 def test_a_scale_is_the_unit_of_the_first_steps():
     def spread(algorithm, space, x0):
         state = algorithm.init(jax.random.key(0), es.Problem(None, space), x0)

@@ -49,7 +49,7 @@ class Box:
         """One factor for all variables, or one for each real, as one for each variable."""
         if not factors.ndim:
             return jnp.full(self.size, factors)
-        return jnp.pad(factors, (0, self.size - self._reals), constant_values=1)
+        return jnp.pad(factors, (0, self.size - self._reals), constant_values=jnp.minimum(factors.max(), 1))
 
     def encode(self, variables: Variables) -> Array:
         """`[..., size]`."""

@@ -13,6 +13,8 @@ from evojax_es.core.spaces import PartlyFixed, Real
 
 # Among n values of one size, the smallest is by chance about an n-th of the median.
 _CHANCE_MARGIN = 10
+# An array this long holds variables of one sort, and a search would be slow to find one whose guess is too small.
+_LEAST_ALIKE = 20
 
 
 def check_batch(layout: Layout, x: Any, name: str, single: bool = False) -> list[Any]:
@@ -65,19 +67,18 @@ def with_guess(layout: Layout, x0: Sequence[Any] | None) -> Layout:
             if isinstance(space, PartlyFixed):
                 space, value = space.searched, space.pick(value)
             is_known = isinstance(space, Real) and not space.log
-            sizes.append(_sizes(space, xp.asarray(value, float), xp) if is_known else xp.zeros(space.size))
+            sizes.append(_sizes(xp.asarray(value, float), xp) if is_known else xp.zeros(space.size))
     return layout.replace(guess=xp.concatenate(sizes))
 
 
-def _sizes(space: Real, points: Any, xp: Any) -> Any:
-    """Each variable's distance from 0, or from its only bound if that is nearer. 0 says nothing."""
-    low, high = (xp.broadcast_to(bound, points.shape) for bound in (space.low, space.high))
-    from_bound = xp.where(xp.isfinite(high - low), xp.inf, xp.minimum(points - low, high - points))
-    sizes = xp.minimum(abs(points), from_bound).max(axis=0).reshape(-1)
+def _sizes(points: Any, xp: Any) -> Any:
+    """Each variable's distance from 0. A guess of 0 says nothing."""
+    sizes = abs(points).max(axis=0).reshape(-1)
     # No smaller than steps can grow back from.
     sizes = xp.where(sizes > 0, xp.maximum(sizes, float(jnp.finfo(jnp.result_type(float)).tiny) ** 0.4), 0)
     typical = xp.sort(sizes)[len(sizes) // 2]
-    return xp.where((sizes < typical) & (sizes * _CHANCE_MARGIN * len(sizes) > typical), typical, sizes)
+    is_alike = (sizes * _CHANCE_MARGIN * len(sizes) > typical) | (len(sizes) >= _LEAST_ALIKE)
+    return xp.where((sizes < typical) & is_alike, typical, sizes)
 
 
 def _path(layout: Layout, leaf: int) -> str:

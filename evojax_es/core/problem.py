@@ -161,7 +161,9 @@ class Problem(Node):
         layout, values = Layout.of(self.space), None
         if self.objective is not None and not self.host:
             values = jax.eval_shape(lambda *inputs: self.call(layout, *inputs, *self.args), *self.inputs(layout))
-        return self.task_of(layout, values).replace(extras=None)
+        # Values from elsewhere are likely float64, and room made for them later would change the state's structure.
+        has_remainders = values is None and not jax.config.jax_enable_x64
+        return self.task_of(layout, values).replace(extras=None, has_remainders=has_remainders)
 
     def task_of(self, layout: Layout, values: Evaluation | None) -> Task:
         """The task, given the shapes that `call` returns if the objective can be traced."""

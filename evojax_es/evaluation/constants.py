@@ -8,18 +8,15 @@ from jax.extend.core import Literal
 
 from evojax_es.core.arrays import as_numpy, is_key
 from evojax_es.core.fields import is_traced
+from evojax_es.core.layout import Layout
 from evojax_es.core.resolution import EXACT_WHOLES, Doubt, has_few_values
+from evojax_es.core.spaces import Categorical, Integer, PartlyFixed
 from evojax_es.evaluation import jaxprs
+from evojax_es.evaluation.tracing import Traced
+from evojax_es.evaluation.whole_numbers import Size, Survey
 
 _FLOAT32 = np.finfo(np.float32)
-
-# The operands whose size can reach the output. The others are indices or seeds, or are only compared.
-_NUMERIC_OPERANDS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(["eq", "ne", "lt", "le", "gt", "ge", "random_seed", "random_fold_in"], ()),
-    **dict.fromkeys(["gather", "dynamic_slice"], (0,)),
-    **dict.fromkeys(["scatter", "scatter-add", "scatter-mul", "scatter-min", "scatter-max"], (0, 2)),
-    "dynamic_update_slice": (0, 1),
-}
+_MOST_SIZE_OVER_RANGE = 2**8  # beyond this, float32 loses a third of the digits that tell the values apart
 
 
 def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
@@ -40,17 +37,41 @@ def doubt_about_wrapping(values: Sequence[Any]) -> Doubt | None:
     return None
 
 
-def doubt(jaxpr: Any, data: Sequence[Any], is_discrete: bool) -> Doubt | None:
-    """The gravest reason not to trust 32 bits with a program whose first inputs are `data`."""
-    numeric: list[Any] = []
-    numeric += (value for value, is_used in zip(data, _numeric_inputs(jaxpr, numeric), strict=False) if is_used)
-    everything = [*data, *jaxprs.constants(jaxpr)]
+def doubt(objective: Traced, layout: Layout) -> Doubt | None:
+    """The gravest reason not to trust 32 bits with an objective, which is best traced in 64."""
+    jaxpr, data = objective.program.jaxpr, objective.data
+    known = list(_known([*data, *_of_the_user(jaxpr)]))
     doubts = [
-        doubt_about_wrapping([*data, *(array for array in everything if np.ndim(array))]),
-        *(_doubt_about_sum(array, is_discrete) for array in _known(numeric)),
-        *(_doubt_about_floats(array) for array in _known([*data, *_of_the_user(jaxpr)]) if array.dtype == np.float64),
+        doubt_about_wrapping([*data, *(array for array in known if array.ndim)]),
+        *_doubts_about_growth(objective, layout),
+        *(_doubt_about_values(array) for array in known if array.itemsize == 8 and array.dtype.kind in "fi"),
     ]
     return max(filter(None, doubts), key=lambda one: one.is_decisive, default=None)
+
+
+def _doubts_about_growth(objective: Traced, layout: Layout) -> Iterator[Doubt]:
+    survey = Survey(with_floats=layout.kinds != ("real",))
+    inputs = [*map(survey.size_of, objective.data), *(_size_of(s) for s in layout.spaces if s.kind != "fixed")]
+    jaxpr = objective.program.jaxpr
+    survey.follow(jaxpr, inputs + [None] * (len(jaxpr.invars) - len(inputs)))
+    for peak, dtype, is_sum_of_data in survey.growths:
+        if is_sum_of_data and dtype == np.int32 and peak >= 2**31:
+            raise ValueError(
+                f"the objective adds up int32 data that can come to {peak:,.0f}, and would wrap around: "
+                "give the data as NumPy's int64, in an objective that traces in 64 bits"
+            )
+        if peak > EXACT_WHOLES:
+            yield Doubt(f"its whole numbers can come to {peak:,.0f}", is_decisive=is_sum_of_data)
+
+
+def _size_of(space: Any) -> Size | None:
+    space = space.whole if isinstance(space, PartlyFixed) else space
+    if not isinstance(space, Integer | Categorical):
+        return None
+    values = np.abs(
+        np.hstack([np.ravel(space.low), np.ravel(space.high)]) if isinstance(space, Integer) else space.levels
+    )
+    return Size(peak := float(values.max()), peak) if np.all(values == np.round(values)) else None
 
 
 def _known(values: Sequence[Any]) -> Iterator[np.ndarray]:
@@ -69,48 +90,13 @@ def _of_the_user(program: Any) -> Iterator[Any]:
                 yield from _of_the_user(inner)
 
 
-def _numeric_inputs(program: Any, found: list[Any]) -> list[bool]:
-    """Which inputs can reach the outputs as numbers. The user's constants that can are added to `found`."""
-    jaxpr, arrays = jaxprs.parts(program)
-    used = {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
-    for equation in reversed(jaxpr.eqns):
-        if used.isdisjoint(equation.outvars):
-            continue
-        operands, name = equation.invars, equation.primitive.name
-        if name in _NUMERIC_OPERANDS:
-            operands = [operands[position] for position in _NUMERIC_OPERANDS[name]]
-        for inner in jaxprs.nested(equation):
-            flags = _numeric_inputs(inner, [] if name == "jit" and jaxprs.is_from_a_library(inner) else found)
-            if name in ("jit", "scan", "remat2"):
-                operands = [operand for operand, is_used in zip(operands, flags, strict=True) if is_used]
-        found += (atom.val for atom in operands if isinstance(atom, Literal))
-        used.update(atom for atom in operands if not isinstance(atom, Literal))
-    found += (array for atom, array in zip(jaxpr.constvars, arrays, strict=True) if atom in used)
-    return [atom in used for atom in jaxpr.invars]
-
-
-def _doubt_about_sum(array: np.ndarray, is_discrete: bool) -> Doubt | None:
-    """Whole numbers add up exactly, and users count on that. Narrow and `uint32` arrays are pixels, masks and keys."""
-    is_counted = (
-        array.itemsize >= 4 and array.dtype != np.uint32 and array.dtype.kind in ("iuf" if is_discrete else "iu")
-    )
-    if not is_counted:
-        return None
-    sizes = abs(array[np.isfinite(array)].astype(float))
-    # Past 2^53 every float is whole, and such a number is a stand-in for infinity.
-    sizes = sizes[sizes < 2**53]
-    if (total := sizes.sum()) <= EXACT_WHOLES or np.any(sizes != np.round(sizes)):
-        return None
-    # A lone large number is most often a penalty, whose last digits do not matter.
-    return Doubt(f"its data hold whole numbers that add up to {total:,.0f}", is_decisive=array.size > 1)
-
-
-def _doubt_about_floats(array: np.ndarray) -> Doubt | None:
+def _doubt_about_values(array: np.ndarray) -> Doubt | None:
     finite = array[np.isfinite(array)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     if (size := max(abs(low), abs(high))) > float(_FLOAT32.max) or 0 < size < float(_FLOAT32.tiny):
         return Doubt(f"its data hold {size:g}, which is beyond float32", is_decisive=array.size > 1)
     # Values that differ only by float64's own rounding are a constant.
-    if high - low > 1e-13 * size and has_few_values(low, high) and np.any(finite != finite.astype(np.float32)):
-        return Doubt(f"float32 has only a few values for its data from {low} to {high}", is_decisive=True)
+    if 1e-13 * size < high - low < size / _MOST_SIZE_OVER_RANGE and np.any(finite != finite.astype(np.float32)):
+        cause = f"float32 has only a few values for its data from {low} to {high}"
+        return Doubt(cause, is_decisive=bool(has_few_values(low, high)))
     return None

@@ -1,8 +1,10 @@
 """Reading JAX's traced programs. What differs between its versions is here."""
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 
@@ -53,3 +55,14 @@ def scan_operands(equation: JaxprEqn) -> tuple[int, int]:
         return equation.params["num_consts"], equation.params["num_carry"]
     fixed, carried, _ = equation.params["ft_in"].unpack()
     return len(fixed), len(carried)
+
+
+def forget_conversion(constant: Any) -> None:
+    """JAX remembers its copy of a NumPy array while any program holds that copy, and serves it in either precision.
+
+    A trace in 64 bits would get the wrapped integers of one in 32, and the user's next call would get our float64.
+    The cache has no interface, but it drops an entry when told that the copy is gone.
+    """
+    for reference in weakref.getweakrefs(constant) if isinstance(constant, np.ndarray) else ():
+        if type(callback := reference.__callback__).__module__ == "nanobind":
+            callback(reference)

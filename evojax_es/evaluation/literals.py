@@ -88,6 +88,8 @@ def _can_open(equation: JaxprEqn) -> bool:
     """A library's own constants never change, and the compiler does better for knowing them."""
     if equation.primitive.name == "jit":
         return not jaxprs.is_from_a_library(equation.params["jaxpr"])
+    if equation.primitive.name == "while" and equation.params["cond_jaxpr"].out_avals[0].shape:
+        return False  # under vmap it has a condition for each row, which `while_loop` does not take
     return equation.primitive.name in _CALLS and not equation.params.get("branches_platforms")
 
 

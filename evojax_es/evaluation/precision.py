@@ -55,14 +55,16 @@ def prepare(problem: Problem, is_asked: Callable[[Task], bool] = lambda _: False
         return prepared
 
     if doubt := doubt_about_the_box(Layout.of(problem.space)):
-        return _insist(problem, doubt, obstacle)
+        return _in_64_bits_or_refused(problem, doubt, obstacle)
     try:
         narrow = _traced(problem, 32)
     except OverflowError as error:
-        return _insist(problem, Doubt(f"the objective overflows in 32 ({error})", is_decisive=True), obstacle)
+        return _in_64_bits_or_refused(
+            problem, Doubt(f"the objective overflows in 32 ({error})", is_decisive=True), obstacle
+        )
     doubt, task = _examine(problem, narrow), narrow.task
     if doubt and doubt.is_decisive:
-        return _insist(problem, doubt, obstacle)
+        return _in_64_bits_or_refused(problem, doubt, obstacle)
     is_wanted = doubt or task.constrained or "integer" in task.layout.kinds or is_asked(task)
     if obstacle or task.layout.is_a_model or not is_wanted:
         return narrow
@@ -70,7 +72,7 @@ def prepare(problem: Problem, is_asked: Callable[[Task], bool] = lambda _: False
     return wide if isinstance(wide, Prepared) else narrow
 
 
-def _insist(problem: Problem, doubt: Doubt, obstacle: str | None) -> Prepared:
+def _in_64_bits_or_refused(problem: Problem, doubt: Doubt, obstacle: str | None) -> Prepared:
     wide = obstacle or _in_64_bits(problem)
     if not isinstance(wide, Prepared):
         raise doubt.refusal(wide)
@@ -167,4 +169,4 @@ def _doubt_about_data(problem: Problem, narrow: Prepared) -> Doubt | None:
     # Only a trace in 64 bits shows the arrays of a closure as they really are.
     wide = _try_64_bits(problem)
     objective = (wide if isinstance(wide, Prepared) else narrow).objective
-    return constants.doubt(objective.program.jaxpr, objective.data, is_discrete=layout.kinds != ("real",))
+    return constants.doubt(objective, layout)

@@ -3,7 +3,6 @@
 A function may read a global that has changed since the last call, and two fresh lambdas may compute the same thing.
 """
 
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
@@ -59,7 +58,7 @@ class Traced(Node):
 
         closed, outputs = jax.make_jaxpr(call, return_shape=True)(data, *inputs)
         for constant in jaxprs.constants(closed):
-            _forget_conversion(constant)
+            jaxprs.forget_conversion(constant)
         jaxpr = closed.jaxpr
         program = Program(jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars]), outputs)
         return cls([*closed.consts, *unconverted(list(data.values()))], program.floats.values, program)
@@ -79,17 +78,6 @@ def _is_data(leaf: Any) -> bool:
 def shapes_of(tree: Any, leading: tuple[int, ...] = (), dropped: int = 0) -> Any:
     """A pytree's arrays as inputs to trace with: without their first axes, and with these others."""
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leading + leaf.shape[dropped:], leaf.dtype), tree)
-
-
-def _forget_conversion(constant: Any) -> None:
-    """JAX remembers its copy of a NumPy array while any program holds that copy, and serves it in either precision.
-
-    A trace in 64 bits would get the wrapped integers of one in 32, and the user's next call would get our float64.
-    The cache has no interface, but it drops an entry when told that the copy is gone.
-    """
-    for reference in weakref.getweakrefs(constant) if isinstance(constant, np.ndarray) else ():
-        if type(callback := reference.__callback__).__module__ == "nanobind":
-            callback(reference)
 
 
 def unconverted(tree: Any) -> Any:

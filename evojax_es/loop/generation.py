@@ -101,8 +101,10 @@ def following(generation: Array) -> Array:
 def _is_no_gain(job: Job, old: Population, new: Population) -> Array:
     """Left to itself, a search creeps up to an active constraint until it holds by the compiler's rounding alone."""
     before, after = old.score.objectives[0], new.score.objectives[0]
-    reach = _SAME_PLACE * jnp.minimum(job.task.layout.real_scale, jnp.maximum(abs(old.variables.real), 1))
+    size = jnp.minimum(job.task.layout.real_scale, jnp.maximum(abs(old.variables.real), 1))
+    # A value near 0 has no size to go by, and then the place alone must show it.
+    reach = jnp.where(before - after <= _SAME_VALUE * abs(before), _SAME_PLACE, _SAME_VALUE) * size
     is_near = jax.tree.map(jnp.equal, old.variables, new.variables)
     is_near = is_near.replace(real=abs(new.variables.real - old.variables.real) <= reach)
-    is_same = (before - after <= _SAME_VALUE * abs(before)) & jnp.concatenate(jax.tree.leaves(is_near)).all()
+    is_same = jnp.concatenate(jax.tree.leaves(is_near)).all()
     return old.score.feasible & is_same & ~(after <= job.limits.goal(job.task))

@@ -132,7 +132,7 @@ class Result(Node, Counted):
         if isinstance(like, Result | State):
             state = templates.fill_state(like.state if isinstance(like, Result) else like, state)
         if like is not None:
-            template = like.x if isinstance(like, Result) else _candidate_of(like)
+            template = _candidate_of(like)
             x, mean = (None if point is None else templates.fill(template, point) for point in (x, mean))
         leaves, structure = jax.tree.flatten(x)
         history = dict(plain["history"])
@@ -188,6 +188,8 @@ def _at(fields: Any, path: tuple[Any, ...]) -> Any:
 
 
 def _candidate_of(like: Any) -> Any:
+    if isinstance(like, Result):
+        like = like.state if isinstance(like.state, State) else like.x
     if not isinstance(like, State | Problem):
         return like
     layout = like.task.layout if isinstance(like, State) else Layout.of(like.space)

@@ -45,7 +45,9 @@ def overlay(shapes: Any, stored: dict[str, Any], prefix: str = "") -> Any:
 def fill_state(template: State, stored: dict[str, Any]) -> State:
     """`fill` for a state. The template may be fresh from `init`, and so lack what a run has gained since."""
     layout = template.task.layout.replace(guess=stored.get(".task.layout.guess"))
-    template = template.replace(initial=None, asked=None, task=template.task.replace(layout=layout))
+    template = template.replace(
+        initial=None, asked=None, task=template.task.replace(layout=layout, has_remainders=False)
+    )
 
     def grown(path: Any, node: Any) -> Any:
         """A growing algorithm has a tuple of populations."""
@@ -53,15 +55,15 @@ def fill_state(template: State, stored: dict[str, Any]) -> State:
         count = len({one[len(start) :].partition("]")[0] for one in stored if one.startswith(start)})
         return node + node[:1] * (count - len(node)) if type(node) is tuple else node
 
-    def with_extras(path: Any, node: Any) -> Any:
+    def as_stored(path: Any, node: Any) -> Any:
         if not isinstance(node, Score):
             return node
         start = f"{jax.tree_util.keystr(path)}.extras["
-        return node.replace(extras=[0] * sum(one.startswith(start) for one in stored) or None)
+        return node.replace(remainder=None, extras=[0] * sum(one.startswith(start) for one in stored) or None)
 
     search = jax.tree.map_with_path(grown, template.search, is_leaf=lambda node: type(node) is tuple)
     template = jax.tree.map_with_path(
-        with_extras, template.replace(search=search), is_leaf=lambda n: isinstance(n, Score)
+        as_stored, template.replace(search=search), is_leaf=lambda n: isinstance(n, Score)
     )
     return fill(template, dict(_with_optimizer_as_a_tree(template, stored)))
 

@@ -69,13 +69,8 @@ class Restarts(Growing):
         )
 
     def first_steps(self, task: Task, state: GrowingState) -> Array | None:
-        """The first start trusts `x0` over a range that is far wider. Every second doubts a tiny one."""
-        layout, restarts = task.layout, state.plan.restarts
-        if layout.guess is None:
-            return None
-        narrowing = jnp.minimum(_MOST_RANGE_OVER_GUESS * layout.guess / layout.real_scale, 1)
-        first = jnp.where((layout.guess > 0) & layout.has_range, narrowing, 1)
-        return jnp.where(restarts == 0, first, jnp.where(restarts % 2 == 1, layout.widening, 1))
+        """Every second start doubts a tiny guess."""
+        return None if task.layout.guess is None else jnp.where(state.plan.restarts % 2 == 1, task.layout.widening, 1)
 
     def steer_inner(
         self, task: Task, state: GrowingState, phase: Phase, offspring: Population, best: Population
@@ -89,7 +84,13 @@ class Restarts(Growing):
         # Until something beats `x0`, the steps are too long for it. The later starts search widely.
         is_unbeaten = jnp.all(best.variables.real[None] == state.origin) & (attempt.restarts == 0)
         is_too_wide = is_unbeaten & best.score.beats(attempt.latest)
-        return where(is_too_wide, inner.refocus(task, search, best, jnp.asarray(plateaus.SHRINK, float)), steered)
+        # If every range dwarfs its guess, the ranges say nothing, and the steps go down to the guesses' size at once.
+        layout = task.layout
+        shares = jnp.where(
+            (layout.guess > 0) & layout.has_range, _MOST_RANGE_OVER_GUESS * layout.guess / layout.real_scale, 0
+        )
+        factors = jnp.where((shares.max() < 1) & (shares > 0) & (attempt.stale == 1), shares, 1) * plateaus.SHRINK
+        return where(is_too_wide, inner.refocus(task, search, best, factors), steered)
 
     def schedule(self, task: Task, state: GrowingState, generation: Generation) -> GrowingState:
         attempt, inner, latest = state.plan, generation.made_by, generation.offspring.best()

@@ -72,7 +72,7 @@ class Checkpoint:
 
     def save(self, content: Callable[[], dict[str, Any]]) -> None:
         """A failure leaves the last checkpoint whole, and must not end the run, whose work would be lost with it."""
-        gathered, start = content(), time.perf_counter()
+        start, gathered = time.perf_counter(), content()
         try:
             archive.write(self.path, gathered)
         except OSError as error:

@@ -36,7 +36,14 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
         return content
     old = content["identity"]
     identity = {_CALL: old[_CALL], "precision": 64 if old["precision (x64)"] == "True" else 32}
-    return content | {"format 1": old, "identity": identity, "version": None, "probes": old, "default_budget": None}
+    return content | {
+        "format 1": old,
+        "identity": identity,
+        "version": None,
+        "args": None,
+        "probes": old,
+        "default_budget": None,
+    }
 
 
 def _renamed(path: str) -> str:

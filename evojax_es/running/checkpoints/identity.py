@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from evojax_es.core.arrays import as_numpy
+from evojax_es.core.spaces import Integer, Real
 from evojax_es.running.setup import Setup
 
 
@@ -33,6 +34,17 @@ def of(setup: Setup, seeds: np.ndarray, call: str) -> dict[str, Any]:
     }
 
 
+def of_args(args: Any) -> tuple[str, str]:
+    """Digests of the shapes of the arrays and numbers among them, and of their values."""
+    numbers = [leaf for leaf in jax.tree.leaves(args) if _is_numeric(leaf)]
+    return digest([np.shape(leaf) for leaf in numbers]), digest(numbers)
+
+
+def _is_numeric(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray | np.number) and value.dtype.kind not in "OSUMmc"
+    return is_array or isinstance(value, jax.Array | int | float)
+
+
 def digest(value: Any) -> str:
     """Equal for equal values."""
     total = hashlib.sha256()
@@ -42,14 +54,20 @@ def digest(value: Any) -> str:
 
 
 def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
-    if isinstance(value, np.ndarray | np.number | jax.Array | int | float):
+    if _is_numeric(value):
         array = as_numpy(value)
         yield from (array.shape, array.astype(float).tobytes())
         return
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if isinstance(value, Real | Integer):
+        # However its bounds were written.
+        bounds = [np.broadcast_to(bound, value.shape) for bound in (value.low, value.high)]
+        items: Any = enumerate(
+            [type(value).__name__, *bounds, getattr(value, "log", None), getattr(value, "scale", None)]
+        )
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         # Fields that were left out add nothing, so a later release may bring new ones.
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-        items: Any = [(name, field) for name, field in fields.items() if field is not None and field is not False]
+        items = [(name, field) for name, field in fields.items() if field is not None and field is not False]
         yield type(value).__name__
     elif isinstance(value, list | tuple):
         items = enumerate(value)
@@ -79,7 +97,7 @@ def _code_of(function: Any) -> Iterator[Any]:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # an empty cell
                 read[name] = cell.cell_contents
-        kinds = int, float, np.ndarray, jax.Array, types.FunctionType, functools.partial
+        kinds = int, float, str, dict, list, tuple, np.ndarray, jax.Array, types.FunctionType, functools.partial
         yield {name: value for name, value in read.items() if isinstance(value, kinds)}
         yield function.__qualname__ if is_known else (function.__defaults__, _instructions(code))
 

@@ -15,6 +15,7 @@ class Ownership:
     def __init__(self, setup: Setup, seeds: np.ndarray, call: str) -> None:
         assert setup.checkpoint is not None
         self._setup, self._path, self._identity = setup, setup.checkpoint.path, identity.of(setup, seeds, call)
+        self._args = identity.of_args(setup.problem.args)
         self.probes = Probes(setup) if setup.problem.version is None else None
         if stored := setup.checkpoint.content:
             is_old = "format 1" in stored
@@ -30,23 +31,26 @@ class Ownership:
 
     def _check_objective(self, stored: dict[str, Any]) -> None:
         version = self._setup.problem.version
-        if stored["version"] is not None:
-            if version != stored["version"]:
-                theirs = f"version={stored['version']!r}"
-                raise self._refusal(f"the problem with {theirs}", "use another path, or give the Problem that version")
-            return
         # Not just any version: the first that users give is often for an objective that they have changed.
-        pledge = "saved-" + identity.digest([stored["identity"], stored["probes"]])[:8]
-        if version == pledge:
+        vouching = "saved-" + identity.digest([stored["identity"], stored["args"], stored["probes"]])[:8]
+        if version == vouching:
             return
-        if "format 1" in stored:
-            doubt = format1.doubt_about_objective(stored, self._setup)
-        else:
-            (probes := self.probes or Probes(self._setup)).restore(stored["probes"])
-            doubt = (difference := probes.difference()) and f"another objective ({difference})"
-        if doubt:
-            way = f"if the problem is the same all the same, as when it is not repeatable, give it version={pledge!r}"
+        if stored["version"] not in (None, version):
+            theirs = f"the problem with version={stored['version']!r}"
+            raise self._refusal(theirs, "use another path, or give the Problem that version")
+        if doubt := self._doubt(stored):
+            way = f"if it is the same problem, and perhaps not repeatable, give it version={vouching!r}"
             raise self._refusal(doubt, f"use another path, or {way}")
+
+    def _doubt(self, stored: dict[str, Any]) -> str | None:
+        if "format 1" in stored:
+            return format1.doubt_about_objective(stored, self._setup)
+        if stored["version"] is None:
+            (probes := self.probes or Probes(self._setup)).restore(stored["probes"])
+            if difference := probes.difference():
+                return f"another objective ({difference})"
+        (shapes, values), (our_shapes, our_values) = stored["args"], self._args
+        return "a problem with other values in its args" if shapes == our_shapes and values != our_values else None
 
     def header(self, answers: Any) -> dict[str, Any]:
         """For the file, given the `x` of some runs."""
@@ -55,6 +59,7 @@ class Ownership:
         return {
             "identity": self._identity,
             "version": setup.problem.version,
+            "args": self._args,
             "probes": probes,
             "default_budget": setup.default_budget,
         }

@@ -12,16 +12,15 @@ import numpy as np
 from evojax_es.core import points
 from evojax_es.core.arrays import is_key
 from evojax_es.core.comparison import EQUALITY_TOLERANCE, Evaluation
-from evojax_es.core.layout import Layout
+from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.node import describe
 from evojax_es.evaluation.batch import as_received
 from evojax_es.evaluation.compiled import Evaluator
 from evojax_es.running.setup import Setup
-from evojax_es_kernels import random
+from evojax_es_kernels import bits, random
 from evojax_es_kernels.platform import compiled
 
-_MOST_RANDOM_POINTS = 32
-_MOST_RANDOM_VALUES = 2**17
+_MOST_POINTS, _MOST_VALUES = 32, 2**16  # of each kind
 _FIXED_KEY = np.zeros(2, np.uint32)
 
 
@@ -34,7 +33,7 @@ class Probe(NamedTuple):
 
 
 class Probes:
-    """Of a traced objective, random points and the answer. Of a host one, an early point and the best, at no cost."""
+    """Of a traced objective, random points, the answer and points near it. Of a host one, two that it evaluated."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._lock = setup, threading.Lock()
@@ -49,16 +48,18 @@ class Probes:
         """The probes for a file, given the arrays of an answer."""
         setup = self._setup
         if not setup.problem.host:
-            self._fixed = self._fixed or [self.at(arrays) for arrays in self._random_points()]
-            self._best = [self.at(answer)]
+            # The answer, and points ever farther from it: a changed limit shows only there.
+            count = _count(setup.task.layout)
+            self._best = self._between(answer, np.r_[0, np.geomspace(1e-3, 0.7, count - 1)])
+            self._fixed = self._fixed or self._between(answer, np.ones(count))
         return [_stacked(part) for part in (self._fixed, self._best)]
 
-    def _random_points(self) -> list[list[Any]]:
+    def _between(self, answer: list[Any], shares: np.ndarray) -> list[Probe]:
         layout = self._setup.task.layout
-        count = 1 if layout.is_a_model else int(np.clip(_MOST_RANDOM_VALUES // layout.count(), 2, _MOST_RANDOM_POINTS))
         with self._setup.context():
-            arrays = jax.device_get(_sample(layout, count))
-        return [_row(arrays, row) for row in range(count)]
+            answer = as_received(layout, [None if array is None else array[None] for array in answer])
+            arrays = jax.device_get(_toward_random_points(layout, answer, shares))
+        return [self.at(_row(arrays, row)) for row in range(len(shares))]
 
     def observe(self, columns: Sequence[Any], key: Any, values: Evaluation) -> None:
         """Take in a batch that a host objective has evaluated."""
@@ -163,9 +164,28 @@ def _unstacked(stored: dict[str, Any]) -> list[Probe]:
     return [Probe(_row(stored["arrays"], row), stored["key"][row], stored["values"][row]) for row in rows]
 
 
-@compiled("count")
-def _sample(layout: Layout, count: int) -> list[Any]:
-    arrays = layout.decode(layout.sample(random.key_of(_FIXED_KEY), count))  # type: ignore[arg-type]
+def _count(layout: Layout) -> int:
+    return int(np.clip(_MOST_VALUES // layout.count(), 1, _MOST_POINTS))
+
+
+@compiled()
+def _toward_random_points(layout: Layout, answer: list[Any], shares: Any) -> list[Any]:
+    """Each this share of the way from the answer: along a line for reals, and by that chance for the others."""
+    key, share = random.key_of(jnp.asarray(_FIXED_KEY)), shares[:, None]
+    here, there, mixed = layout.encode(answer), layout.sample(key, len(shares)), {}
+    for kind in layout.kinds:
+        one, other = getattr(here, kind), getattr(there, kind)
+        chance = jnp.where(share > 0, jnp.maximum(share, 2 / layout.count(kind)), 0)
+        is_taken = random.uniform(key, (len(shares), layout.count(kind)), stream=9) < chance
+        if kind == "bits":
+            mixed[kind] = bits.blend(one, other, bits.pack(is_taken))
+        elif kind == "categorical":
+            mixed[kind] = jnp.where(is_taken, other, one)
+        else:
+            move = share * (other.astype(float) - one.astype(float))
+            whole = jnp.where(is_taken, jnp.sign(move) * jnp.ceil(abs(move)), 0)
+            mixed[kind] = one + (move if kind == "real" else whole).astype(one.dtype)
+    arrays = layout.decode(layout.confine(Variables(**mixed)))
     return [None if space.kind == "fixed" else array for space, array in zip(layout.spaces, arrays, strict=True)]
 
 
