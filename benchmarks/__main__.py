@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 REQUIREMENTS = ROOT / "benchmarks/requirements.txt"
 ALSO_ON_ONE_CORE = ("sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "unique", "maps")
-TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "rank-other", "interfaces", "sizes", "operators")
+TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "training", "rank-other", "interfaces", "sizes", "operators")
 # Each is a module that makes its own table, with the libraries that it cannot do without.
 OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex")}
 TABLES = (*TIMED, *OTHERS)
@@ -50,9 +50,9 @@ def is_installed(library):
 
 def jobs_of(table, options):
     """The table's jobs, each with the contenders that can take part."""
-    from benchmarks import fronts, genetic, gpu, interfaces, maps, operators, single_runs, strategies
+    from benchmarks import fronts, genetic, gpu, interfaces, maps, operators, single_runs, strategies, training
 
-    for module in (strategies, single_runs, interfaces, fronts, genetic, maps, operators, gpu):
+    for module in (strategies, single_runs, training, interfaces, fronts, genetic, maps, operators, gpu):
         for job in module.jobs():
             if job.table == table and options.only in job.name:
                 wanted = job.contenders | (job.gpu_peers if options.installed else {})
