@@ -1,7 +1,7 @@
 """The results of all runs of a sweep, as arrays `[configuration, seed]`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,12 +31,31 @@ class Runs:
         return map_arrays(lambda array: array[row], self.outcomes[self._block[place]].results)
 
     def gather(self, field: Callable[[Result], Any], missing: Any = np.nan) -> np.ndarray:
-        """A field of every run. Populations of different sizes are filled up."""
-        parts = [np.asarray(field(results)) for _, results in self.outcomes]
+        """A field of every run."""
+        return self.place([np.asarray(field(results)) for _, results in self.outcomes], missing)
+
+    def place(self, parts: Sequence[np.ndarray], missing: Any) -> np.ndarray:
+        """One array from a part for each of `outcomes`. Populations of different sizes are filled up."""
         gathered = np.full(self.shape + max(part.shape[1:] for part in parts), missing, np.result_type(*parts[:1]))
         for (places, _), part in zip(self.outcomes, parts, strict=True):
             gathered[*places.T, *map(slice, part.shape[1:])] = part
         return gathered
+
+    def gather_named(self, parts: Sequence[Mapping[Any, Any]]) -> dict[Any, np.ndarray]:
+        """`place`, name by name. A run that lacks a name has NaN, so only then do whole numbers become floats."""
+        gathered = {}
+        for name, like in {name: array for part in parts for name, array in part.items()}.items():
+            blanks = [np.full((len(places), *like.shape[1:]), np.nan) for places, _ in self.outcomes]
+            arrays = [part.get(name, blank) for part, blank in zip(parts, blanks, strict=True)]
+            is_whole = np.all(self._row >= 0)
+            dtype = np.result_type(*arrays) if is_whole else float
+            gathered[name] = self.place([array.astype(dtype) for array in arrays], 0 if is_whole else np.nan)
+        return gathered
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The objectives' names, if they have any."""
+        return self.outcomes[0].results.names
 
     @property
     def several_objectives(self) -> bool:
@@ -72,6 +91,11 @@ class Runs:
         """The number of each run's `Status`."""
         return self.gather(lambda results: results.status_code, Status.INTERRUPTED)
 
+    @property
+    def unfinished(self) -> np.ndarray:
+        """Whether each run has yet to end."""
+        return np.isin(self.status, (Status.INTERRUPTED, Status.RUNNING))
+
     @functools.cached_property
     def fronts(self) -> np.ndarray:
         """The values of each run's front, and NaN for its other individuals."""
@@ -104,7 +128,12 @@ class Runs:
     @functools.cached_property
     def curves(self) -> tuple[np.ndarray, np.ndarray]:
         """The histories' evaluations and best values, which for a stochastic problem are the generations' means."""
-        return self.gather(lambda results: results.history.evaluations, 0), self.logged("best")
+        return self.evaluations_logged, self.logged("best")
+
+    @functools.cached_property
+    def evaluations_logged(self) -> np.ndarray:
+        """The evaluations made by each entry of the histories."""
+        return self.gather(lambda results: results.history.evaluations, 0)
 
     @functools.cached_property
     def generations_logged(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from evojax_es.core.fields import check_count, check_number
 from evojax_es.loop.monitor import RUNNING_MEAN_GENERATIONS
 from evojax_es.loop.status import Status
 from evojax_es.study import statistics
+from evojax_es.study.metrics import Metric
 from evojax_es.study.runs import Runs
 
 # A run that ended for one of these reasons would have got no further with more evaluations.
@@ -15,9 +16,6 @@ _ENDED_BY_ITSELF = (Status.TARGET, Status.PATIENCE, Status.EXHAUSTED, Status.FAI
 _NEARLY_EQUAL = 0.95
 # One generation's mean is noisy, so the means are averaged over this last share of the evaluations.
 _AVERAGED_SHARE = 0.1
-# As in the stopping rule, a running mean of fewer generations reaches no target.
-
-POPULATION_MEAN = "population mean"
 
 
 class Reading(NamedTuple):
@@ -29,31 +27,66 @@ class Reading(NamedTuple):
     made: np.ndarray  # the evaluations behind each value
     evaluations: int  # the most that count
     is_fair: bool  # whether all runs were allowed as many
+    is_population_mean: bool = False
+    metric: Metric | None = None
+
+    @property
+    def is_measured(self) -> np.ndarray:
+        """Which configurations have the measure. The values of the others are NaN."""
+        return self.metric.is_measured if self.metric else np.ones(len(self.values), bool)
 
 
-def read(runs: Runs, budget: int | None, evaluations: int | None = None) -> Reading:
+def name_of_f(runs: Runs) -> str:
+    """What the one objective is called."""
+    return runs.names[0] if runs.names else "f"
+
+
+def name_of_mean(runs: Runs) -> str:
+    """What a generation's mean value is called."""
+    return "population mean" + (f" of {runs.names[0]}" if runs.names else "")
+
+
+def read(runs: Runs, budget: int | None, evaluations: int | None = None, metric: Metric | None = None) -> Reading:
     """The runs after so many evaluations: by default, the most that all were allowed."""
-    cut_off = ~np.isin(runs.status, _ENDED_BY_ITSELF) if budget is None else runs.status == Status.INTERRUPTED
-    all_started, most = bool(runs.evaluations.all()), int(runs.evaluations.max())
+    stopped_early = runs.unfinished | (runs.status == Status.CALLBACK)
+    cut_off = ~np.isin(runs.status, _ENDED_BY_ITSELF) if budget is None else stopped_early
+    if metric:
+        return _read_metric(runs, metric, cut_off, evaluations)
     if runs.several_objectives:
-        typical = np.median(runs.evaluations, axis=1)
-        is_fair = not cut_off.any() or typical.min() >= _NEARLY_EQUAL * typical.max()
-        return Reading("hypervolume", -1.0, runs.hypervolume, runs.evaluations, most, all_started and is_fair)
-    cut_off &= runs.evaluations > 0
-    allowed = int(runs.evaluations[cut_off].min(initial=most))
-    wanted = allowed if evaluations is None else min(evaluations, most)
-    sign, is_fair = runs.signs[0], all_started and allowed >= _NEARLY_EQUAL * wanted
-    if wanted == most:
-        return Reading("f", sign, _final(runs), runs.evaluations, most, is_fair)
+        typical, most = np.median(runs.evaluations, axis=1), int(runs.evaluations.max())
+        is_fair = runs.evaluations.all() and (not cut_off.any() or typical.min() >= _NEARLY_EQUAL * typical.max())
+        return Reading("hypervolume", -1.0, runs.hypervolume, runs.evaluations, most, bool(is_fair))
+    sign, (wanted, is_fair) = runs.signs[0], _common_evaluations(runs.evaluations, cut_off, evaluations)
+    if wanted == runs.evaluations.max():
+        return Reading(name_of_f(runs), sign, _final(runs), runs.evaluations, wanted, is_fair)
     if not runs.stochastic:
-        return Reading("f", sign, *_best_within(runs, wanted), wanted, is_fair)
+        return Reading(name_of_f(runs), sign, *_best_within(runs, wanted), wanted, is_fair)
     counts, means = runs.curves
     if evaluations is None:
         # A history ends before the answer is evaluated again.
-        wanted = int(counts[cut_off, -1].min())
+        wanted = int(counts[cut_off & (runs.evaluations > 0), -1].min())
     made = np.where(counts[..., 0] <= wanted, np.minimum(counts[..., -1], wanted), 0)
     values = np.array([_mean_before(*rows) for rows in zip(made, counts, means, strict=True)])
-    return Reading(POPULATION_MEAN, sign, np.where(made > 0, values, sign * np.inf), made, wanted, is_fair)
+    values = np.where(made > 0, values, sign * np.inf)
+    return Reading(name_of_mean(runs), sign, values, made, wanted, is_fair, is_population_mean=True)
+
+
+def _common_evaluations(made: np.ndarray, cut_off: np.ndarray, asked: int | None) -> tuple[int, bool]:
+    """Where to compare runs that made so many evaluations, and whether all were allowed nearly as many."""
+    most = int(made.max())
+    allowed = int(made[cut_off & (made > 0)].min(initial=most))
+    wanted = allowed if asked is None else min(asked, most)
+    return wanted, bool(made.all()) and allowed >= _NEARLY_EQUAL * wanted
+
+
+def _read_metric(runs: Runs, metric: Metric, cut_off: np.ndarray, evaluations: int | None) -> Reading:
+    """A configuration without the metric has no say in where the others are compared."""
+    rows = metric.is_measured
+    wanted, is_fair = _common_evaluations(metric.counts[rows, :, -1], cut_off[rows], evaluations)
+    values, made = _last_within(metric.counts, metric.values, wanted, metric.sign * np.inf)
+    return Reading(
+        metric.name, metric.sign, np.where(rows[:, None], values, np.nan), made, wanted, is_fair, metric=metric
+    )
 
 
 def _final(runs: Runs) -> np.ndarray:
@@ -65,11 +98,16 @@ def _at(entries: np.ndarray, logged: np.ndarray) -> np.ndarray:
     return np.take_along_axis(logged, entries.clip(0, logged.shape[-1] - 1)[..., None], -1)[..., 0]
 
 
+def _last_within(counts: np.ndarray, logged: np.ndarray, evaluations: int, otherwise: Any) -> tuple[Any, Any]:
+    """Each history's last entry that took at most so many evaluations, and how many it took."""
+    last = np.sum(counts <= evaluations, axis=2) - 1
+    return np.where(last >= 0, _at(last, logged), otherwise), _at(last, counts) * (last >= 0)
+
+
 def _best_within(runs: Runs, evaluations: int) -> tuple[np.ndarray, np.ndarray]:
     """Each run's best value that is known to have taken at most so many evaluations, and how many it took."""
-    counts, best = runs.curves
-    last, is_over = np.sum(counts <= evaluations, axis=2) - 1, runs.evaluations > evaluations
-    earlier, made = np.where(last >= 0, _at(last, best), runs.signs[0] * np.inf), _at(last, counts) * (last >= 0)
+    earlier, made = _last_within(*runs.curves, evaluations, runs.signs[0] * np.inf)
+    is_over = runs.evaluations > evaluations
     return np.where(is_over, earlier, _final(runs)), np.where(is_over, made, runs.evaluations)
 
 
@@ -87,23 +125,23 @@ def _mean_before(ends: np.ndarray, counts: np.ndarray, means: np.ndarray) -> np.
     return np.where(widths.any(axis=1), average, _at(np.sum(counts <= ends[:, None], axis=1) - 1, means))
 
 
-def columns(runs: Runs, budget: int | None, target: Any, evaluations: Any, level: float) -> dict[str, Any]:
+def columns(
+    runs: Runs, budget: int | None, target: Any, evaluations: Any, level: float, metric: Metric | None
+) -> dict[str, Any]:
     """The columns of `Sweep.summary`."""
     level = check_number("level", level, above=0, at_most=0.5)
-    if runs.several_objectives and (target is not None or evaluations is not None):
+    if metric and target is not None:
+        raise ValueError("a target is a value of the objective, so it does not go with metric=")
+    if runs.several_objectives and not metric and (target is not None or evaluations is not None):
         raise ValueError("target and evaluations need one objective: a history holds no hypervolume")
     target = None if target is None else check_number("target", target)
-    reading = read(runs, budget, None if evaluations is None else check_count("evaluations", evaluations))
-    measure, sign, values, made, _, is_fair = reading
-    feasible = runs.feasible if runs.several_objectives else sign * values < np.inf
+    reading = read(runs, budget, None if evaluations is None else check_count("evaluations", evaluations), metric)
+    sign, values, made = reading.sign, reading.values, reading.made
     lower, median, upper = statistics.quantiles(values)
     low, high = statistics.median_interval(values, level)
-    table: dict[str, Any] = {"measure": measure} if runs.stochastic else {}
+    table: dict[str, Any] = {"measure": reading.measure} if runs.stochastic or runs.names or metric else {}
     table |= {"median": median, "q25": lower, "q75": upper, "ci_low": low, "ci_high": high}
-    table |= {"best": sign * np.min(sign * values, axis=1), "runs": runs.shape[1], "feasible": feasible.sum(axis=1)}
-    table["failed"] = np.sum(runs.status == Status.FAILED, axis=1)
-    if np.any(unfinished := np.sum(runs.status == Status.INTERRUPTED, axis=1)):
-        table["unfinished"] = unfinished
+    table |= {"best": sign * np.min(sign * values, axis=1), "runs": runs.shape[1], **_counts(runs, reading)}
     table["evaluations"] = np.quantile(made, 0.5, axis=1, method="lower")
     if target is not None:
         hit, _, spent = _time_to(runs, target, made)
@@ -111,14 +149,40 @@ def columns(runs: Runs, budget: int | None, target: Any, evaluations: Any, level
             table |= {"success": hit.mean(axis=1), "expected_evaluations": spent.sum(axis=1) / hit.sum(axis=1)}
     if runs.shape[0] == 1:
         return table
-    if not is_fair:
-        return table | {"p_value": np.nan, "verdict": "unequal evaluations"}
-    p_values = statistics.against_the_best(*_measures(runs, reading, target))
-    if runs.shape[1] < statistics.seeds_needed(runs.shape[0], level):
-        return table | {"p_value": p_values, "verdict": "too few seeds"}
+    p_values, verdicts = np.full(runs.shape[0], np.nan), np.full(runs.shape[0], "not measured", object)
+    p_values[reading.is_measured], verdicts[reading.is_measured] = _verdicts(runs, reading, target, level)
+    return table | {"p_value": p_values, "verdict": verdicts.tolist()}
+
+
+def _counts(runs: Runs, reading: Reading) -> dict[str, np.ndarray]:
+    """How many runs of each configuration are feasible, failed, and so on."""
+    if metric := reading.metric:
+        violations = runs.gather(lambda results: results.history.violation)
+        feasible, _ = _last_within(metric.counts, violations == 0, reading.evaluations, False)
+    else:
+        feasible = runs.feasible if runs.several_objectives else reading.sign * reading.values < np.inf
+    counted = {"feasible": feasible, "failed": runs.status == Status.FAILED}
+    if metric:
+        counted["missing"], _ = _last_within(metric.counts, metric.is_nan, reading.evaluations, True)
+        counted["missing"][~metric.is_measured] = True
+    if runs.unfinished.any():
+        counted["unfinished"] = runs.unfinished
+    return {name: flags.sum(axis=1) for name, flags in counted.items()}
+
+
+def _verdicts(runs: Runs, reading: Reading, target: float | None, level: float) -> tuple[Any, Any]:
+    """The p-values and verdicts of the configurations that have the measure."""
+    rows = reading.is_measured
+    if rows.sum() == 1:
+        return np.nan, "no rival"
+    if not reading.is_fair:
+        return np.nan, "unequal evaluations"
+    p_values = statistics.against_the_best(*(measure[:, rows] for measure in _measures(runs, reading, target)))
+    if runs.shape[1] < statistics.seeds_needed(len(p_values), level):
+        return p_values, "too few seeds"
     is_worse = p_values < level
     verdicts = np.where(is_worse, "worse", "best" if np.sum(~is_worse) == 1 else "contender")
-    return table | {"p_value": p_values, "verdict": np.where(made.all(axis=1), verdicts, "unequal evaluations")}
+    return p_values, np.where(reading.made[rows].all(axis=1), verdicts, "unequal evaluations")
 
 
 def _measures(runs: Runs, reading: Reading, target: float | None) -> list[np.ndarray]:
@@ -128,14 +192,17 @@ def _measures(runs: Runs, reading: Reading, target: float | None) -> list[np.nda
     """
     losses = np.stack([reading.sign * reading.values] * 2)
     made, measures = np.stack([reading.made] * 2), [losses]
-    if reading.measure == POPULATION_MEAN:
+    if reading.is_population_mean:
         # A wide distribution has a bad mean even when its answer is fine.
         measures.append(np.stack([reading.sign * _final(runs)] * 2))
     elif reading.evaluations < runs.evaluations.max():
-        counts, best = runs.curves
+        metric = reading.metric
+        counts, logged = (metric.counts, metric.values) if metric else runs.curves
         following = np.sum(counts <= reading.evaluations, axis=2)
         is_open = (reading.made < np.minimum(runs.evaluations, reading.evaluations)) & _follows_a_gap(runs, following)
-        losses[0, is_open] = reading.sign * _at(following, best)[is_open]
+        # Unlike the best value, a metric may also get worse.
+        losses[1, is_open] = reading.sign * _at(following, logged)[is_open]
+        losses.sort(axis=0)
         made[0, is_open] = _at(following, counts)[is_open]
     if target is not None:
         (may_hit, soonest, _), (hit, _, latest) = (_time_to(runs, target, within) for within in made)
@@ -159,6 +226,7 @@ def _time_to(runs: Runs, target: float, made: np.ndarray) -> tuple[np.ndarray, n
     watched = runs.logged("running_mean") if runs.stochastic else best
     reached = (runs.signs[0] * watched <= goal) & (counts <= made[..., None])
     if runs.stochastic:
+        # As in the stopping rule, a running mean of fewer generations reaches no target.
         reached &= runs.generations_logged >= RUNNING_MEAN_GENERATIONS
     hit, first = reached.any(axis=2), reached.argmax(axis=2)
     latest = np.where(hit, _at(first, counts), made)

@@ -14,7 +14,6 @@ from evojax_es.core.fields import refusal
 from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
 from evojax_es.loop.result import Result
-from evojax_es.loop.status import Status
 from evojax_es.running.block import Outcome
 from evojax_es.running.checkpoints import file as checkpoint
 from evojax_es.running.plan import Plan
@@ -23,7 +22,7 @@ from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import words_of_seeds
 from evojax_es.running.setup import Setup
 from evojax_es.storage import archive
-from evojax_es.study import plots, summary, tables
+from evojax_es.study import metrics, plots, summary, tables
 from evojax_es.study.grid import Grid, expand
 from evojax_es.study.runs import Runs
 from evojax_es_kernels.platform import is_tracing
@@ -123,19 +122,20 @@ class Sweep(Runs):
         archive.write(path, {"sweep": about, "blocks": blocks})
 
     def table(self) -> "pd.DataFrame":
-        """A row for each run. With several objectives, `f` holds the front's best value of each."""
-        several = self.several_objectives
-        columns = {
-            "seed": np.broadcast_to(self.seeds, self.shape),
-            "f": np.fmin.reduce(self.fronts * self.signs, axis=2) * self.signs if several else self.f,
-            "feasible": self.feasible,
-            "evaluations": self.evaluations,
-            "status": np.array([str(status) for status in Status])[self.status],
-        }
-        return tables.runs(self.configurations, columns | ({"hypervolume": self.hypervolume} if several else {}))
+        """A row for each run, with a column for each named objective, named constraint and scalar `aux`.
+
+        With several objectives, those are the front's best values, and constraints and `aux` are means over the front.
+        """
+        return tables.of_runs(self, self.configurations, self.seeds)
 
     def summary(
-        self, *, target: float | None = None, evaluations: int | None = None, level: float = 0.05
+        self,
+        *,
+        target: float | None = None,
+        evaluations: int | None = None,
+        level: float = 0.05,
+        metric: str | None = None,
+        maximize: bool | None = None,
     ) -> "pd.DataFrame":
         """A row for each configuration: statistics of `f` or of the hypervolume over all seeds, and a verdict.
 
@@ -143,10 +143,16 @@ class Sweep(Runs):
             target: For the success rate and the expected evaluations. By default, the sweep's own.
             evaluations: Where to compare the runs. By default, at the most that all were allowed.
             level: The most chance of calling any configuration worse that is not. Intervals cover 1 − `level`.
+            metric: What to compare instead: the name of a tracked scalar, an algorithm's reading or a scalar `aux`.
+            maximize: Whether more of the metric is better. By default, as for the first objective.
         """
-        columns = summary.columns(self, self.budget, self.target if target is None else target, evaluations, level)
+        found = metrics.find(self, metric, maximize)
+        target = self.target if target is None and not found else target
+        columns = summary.columns(self, self.budget, target, evaluations, level, found)
         return tables.frame(self.configurations, 1, columns)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """`plots.convergence`, or with several objectives `plots.fronts`."""
-        return (plots.fronts if self.several_objectives else plots.convergence)(self, ax=ax)
+    def plot(self, ax: "Axes | None" = None, *, metric: str | None = None, maximize: bool | None = None) -> "Axes":
+        """`plots.convergence`, or with several objectives and no metric `plots.fronts`."""
+        if self.several_objectives and metric is None and maximize is None:
+            return plots.fronts(self, ax=ax)
+        return plots.convergence(self, metric=metric, maximize=maximize, ax=ax)

@@ -6,6 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evojax_es.loop.result import Result
+from evojax_es.loop.status import Status
+from evojax_es.study import names
+from evojax_es.study.runs import Runs
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -29,14 +34,42 @@ def frame(configurations: Sequence[Settings], repeats: int, columns: Mapping[str
     settings = pd.DataFrame(list(configurations), index=range(len(configurations)))
     # A user's algorithm may have a field called `f` or `median`.
     settings = settings.rename(columns={name: f"algorithm.{name}" for name in columns})
-    return settings.loc[settings.index.repeat(repeats)].reset_index(drop=True).assign(**columns)
+    rows = settings.loc[settings.index.repeat(repeats)].reset_index(drop=True)
+    return pd.concat([rows, pd.DataFrame(dict(columns), index=rows.index)], axis=1)
 
 
-def runs(configurations: Sequence[Settings], columns: Mapping[str, np.ndarray]) -> "pd.DataFrame":
-    """A row for each run, from arrays `[configuration, seed]`. A further axis becomes tuples."""
+def of_runs(runs: Runs, configurations: Sequence[Settings], seeds: np.ndarray) -> "pd.DataFrame":
+    """`Sweep.table`."""
+    several = runs.several_objectives
+    f = np.fmin.reduce(runs.fronts * runs.signs, axis=2) * runs.signs if several else runs.f
+    columns = {
+        "seed": np.broadcast_to(seeds, runs.shape),
+        "f": f,
+        "feasible": runs.feasible,
+        "evaluations": runs.evaluations,
+        "status": np.array([str(status) for status in Status])[runs.status],
+    }
+    if several:
+        columns["hypervolume"] = runs.hypervolume
+    # The command adds `failures`.
+    taken = {*columns, "failures", *(name for settings in configurations for name in settings)}
+    extras = runs.gather_named([_extras(results) for _, results in runs.outcomes])
+    columns |= names.apart_from(taken, names.objectives(runs.names, f) | extras)
     flat = {name: array.reshape(-1, *array.shape[2:]) for name, array in columns.items()}
     cells = {name: list(map(tuple, array.tolist())) if array.ndim > 1 else array for name, array in flat.items()}
-    return frame(configurations, columns["seed"].shape[1], cells)
+    return frame(configurations, len(seeds), cells)
+
+
+def _extras(results: Result) -> names.Named:
+    """For each of these runs, the answer's, or the mean over the front."""
+    if results.on_front is None:
+        return names.extras(results, axes=1)
+    on_front = np.asarray(results.on_front)
+    with np.errstate(invalid="ignore"):
+        return {
+            name: np.sum(column.astype(float), axis=1, where=on_front) / on_front.sum(axis=1)
+            for name, column in names.extras(results, axes=2).items()
+        }
 
 
 def write_csv(table: Any, path: Path) -> None:

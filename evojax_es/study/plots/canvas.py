@@ -9,11 +9,14 @@ from evojax_es.core.arrays import map_arrays
 from evojax_es.loop.result import Result
 from evojax_es.running.block import Outcome
 from evojax_es.study import statistics, summary, tables
+from evojax_es.study.metrics import Metric
 from evojax_es.study.runs import Runs
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 _HIGHLIGHTED_AMONG_MANY = 5
+# For text with a user's words in it, where two dollar signs are no formula.
+AS_TYPED = {"parse_math": False}
 
 
 class Series(NamedTuple):
@@ -40,17 +43,19 @@ def axes(ax: Any, **options: Any) -> Any:
     return ax or plt.subplots(figsize=(6.4, 4.8), layout="constrained", subplot_kw=options)[1]
 
 
-def reading(runs: Runs) -> summary.Reading:
+def reading(runs: Runs, metric: Metric | None) -> summary.Reading:
     """What the summary compares the runs by."""
-    return summary.read(runs, getattr(runs, "budget", None))
+    return summary.read(runs, getattr(runs, "budget", None), metric=metric)
 
 
-def each_series(runs: Runs) -> Iterator[Series]:
+def each_series(runs: Runs, metric: Metric | None = None) -> Iterator[Series]:
     """Every configuration in a colour of its own. Of many, the best few, and the others in grey behind them."""
     labels, count = [tables.label(settings) for settings in getattr(runs, "configurations", [{}])], runs.shape[0]
+    # A legend leaves out a label that starts with an underscore.
+    labels = [" " * label.startswith("_") + label for label in labels]
     order, highlighted = list(range(count)), count
     if count > len(_COLOURS):
-        compared = reading(runs)
+        compared = reading(runs, metric)
         order = np.argsort(statistics.quantiles(compared.sign * compared.values)[1], kind="stable").tolist()
         highlighted = _HIGHLIGHTED_AMONG_MANY
     for place, index in enumerate(order):
@@ -70,6 +75,8 @@ def finish(ax: Any) -> Any:
         legend = ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, fontsize="small", frameon=False)
         for handle in legend.legend_handles:
             handle.set_alpha(1)
+        for text in legend.texts:
+            text.set(**AS_TYPED)
     return ax
 
 

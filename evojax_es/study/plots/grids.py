@@ -7,7 +7,7 @@ import numpy as np
 from evojax_es import som
 from evojax_es.core.arrays import by_path
 from evojax_es.core.fields import check_choice
-from evojax_es.study import statistics, tables
+from evojax_es.study import metrics, statistics, tables
 from evojax_es.study.plots import canvas
 
 _MOST_CELLS_WITH_TEXT = 120
@@ -20,10 +20,18 @@ def swept_fields(sweep: Any) -> list[str]:
     return [name for name in names if len({settings.get(name) for settings in sweep.configurations}) > 1]
 
 
-def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any = None) -> Any:
+def heatmap(
+    sweep: Any,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    metric: str | None = None,
+    maximize: bool | None = None,
+    ax: Any = None,
+) -> Any:
     """The median over two swept fields, by default the first two. Where others vary too, the best over those.
 
-    Brighter is better, and the best cell has a frame.
+    Brighter is better, and the best cell has a frame. `metric` and `maximize` are as in `Sweep.summary`.
     """
     from matplotlib import colors, patches
 
@@ -31,7 +39,8 @@ def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any =
         raise ValueError(f"a heat map needs a sweep over two fields, and this one varies {', '.join(fields) or 'none'}")
     x = check_choice("x", x or next(name for name in fields if name != y), options=fields)
     y = check_choice("y", y or next(name for name in fields if name != x), options=[n for n in fields if n != x])
-    measure, sign, values, _, _, is_fair = canvas.reading(sweep)
+    reading = canvas.reading(sweep, metrics.find(sweep, metric, maximize))
+    sign, values = reading.sign, reading.values
     columns, rows = (list(dict.fromkeys(settings.get(name) for settings in sweep.configurations)) for name in (x, y))
     losses = np.full((len(rows), len(columns)), np.nan)
     for settings, loss in zip(sweep.configurations, statistics.quantiles(sign * values)[1], strict=True):
@@ -43,12 +52,14 @@ def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any =
     scale = colors.LogNorm(positive.min(), clip=True) if sign > 0 and canvas.spans_decades(shown) else None
     painted = np.ma.masked_invalid(np.maximum(shown, positive.min()) if scale else shown)
     image = ax.imshow(painted, cmap="viridis_r" if sign > 0 else "viridis", norm=scale, origin="lower", aspect="auto")
-    what = f"median {measure}" + " at unequal evaluations" * (not is_fair)
-    ax.figure.colorbar(image, ax=ax, label=what + ", best over the other fields" * (len(fields) > 2))
+    what = f"median {reading.measure}" + " at unequal evaluations" * (not reading.is_fair)
+    what += ", best over the other fields" * (len(fields) > 2)
+    ax.figure.colorbar(image, ax=ax).set_label(what, **canvas.AS_TYPED)
+    worst = "missing" if reading.metric else "infeasible"
     for (row, column), value in np.ndenumerate(shown) if shown.size <= _MOST_CELLS_WITH_TEXT else ():
         is_dark = np.isfinite(value) and image.to_rgba(float(painted[row, column]))[1] < 0.62
         text = (
-            "" if np.isnan(value) else "infeasible" if np.isinf(value) else f"{value:.{4 if len(columns) < 7 else 3}g}"
+            "" if np.isnan(value) else worst if sign * value == np.inf else f"{value:.{4 if len(columns) < 7 else 3}g}"
         )
         ax.text(
             column, row, text, ha="center", va="center", color="w" if is_dark else "k", size=min(9, 64 / len(columns))
@@ -61,8 +72,8 @@ def heatmap(sweep: Any, x: str | None = None, y: str | None = None, *, ax: Any =
     )
     for axis, name, levels in ((ax.xaxis, x, columns), (ax.yaxis, y, rows)):
         places = range(0, len(levels), -(-len(levels) // _MOST_TICKS))
-        axis.set_ticks(places, [tables.text_of(levels[place]) for place in places])
-        axis.set_label_text(name)
+        axis.set_ticks(places, [tables.text_of(levels[place]) for place in places], **canvas.AS_TYPED)
+        axis.set_label_text(name, **canvas.AS_TYPED)
     if sum(len(label.get_text()) + 1 for label in ax.get_xticklabels()) > 55:
         ax.tick_params("x", labelrotation=90)
     return ax
