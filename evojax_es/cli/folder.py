@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from evojax_es.algorithms.genetic.gasom import GASOM
+from evojax_es.cli import answers
 from evojax_es.core.arrays import by_path
 from evojax_es.loop.result import Result
-from evojax_es.study import plots, tables
+from evojax_es.study import names, plots, tables
 from evojax_es.study.plots.grids import swept_fields
 from evojax_es.study.sweep import Sweep
 
@@ -57,25 +58,31 @@ def write(folder: Path, work: Result | Sweep) -> None:
 
 def _columns(name: str, tree: Any) -> dict[str, np.ndarray]:
     """A column for each number in arrays that have a leading axis of rows."""
-    arrays = {path: np.asarray(leaf) for path, leaf in by_path(tree).items() if hasattr(leaf, "dtype")}
-    return {
-        name + path + "".join(f"[{i}]" for i in index): array[:, *index]
-        for path, array in arrays.items()
-        for index in np.ndindex(array.shape[1:])
-    }
+    arrays = {name + path: leaf for path, leaf in by_path(tree).items() if hasattr(leaf, "dtype")}
+    return {label: column for path, array in arrays.items() for label, column in names.elements(path, array).items()}
 
 
 def _answer(result: Result) -> dict[str, np.ndarray]:
     """The best point, or the front."""
     if result.on_front is not None:
-        x, f = result.front()
-        return _columns("f", f) | _columns("x", x)
-    x = result.form.assemble(jax.tree.map(lambda array: np.asarray(array)[None], result.arrays))
-    return (
-        _columns("f", np.asarray(result.f)[None]) | {"feasible": np.asarray(result.feasible)[None]} | _columns("x", x)
-    )
+        (x, f), feasible = result.front(), {}
+    else:
+        x = result.form.assemble(jax.tree.map(lambda array: np.asarray(array)[None], result.arrays))
+        f, feasible = np.asarray(result.f)[None], {"feasible": np.asarray(result.feasible)[None]}
+    columns = feasible | _columns("x", x)
+    objectives = names.apart_from(columns, names.objectives(result.names, f)) or _columns("f", f)
+    rows = answers.rows(result)
+    extras = {name: column[rows] for name, column in names.extras(result, np.ndim(result.feasible)).items()}
+    return objectives | columns | names.apart_from({*objectives, *columns}, extras)
 
 
 def _history(result: Result) -> dict[str, np.ndarray]:
-    names = ["generations", "evaluations", *result.history.values]
-    return {label: column for name in names for label, column in _columns(name, getattr(result.history, name)).items()}
+    history = result.history
+    columns: dict[str, np.ndarray] = {}
+    for name in names.in_history(history):
+        values = getattr(history, name)
+        named = names.objectives(result.names, values) if name in names.OF_THE_OBJECTIVES else {}
+        columns |= {f"{name}[{objective}]": column for (_, objective), column in named.items()} or _columns(
+            name, values
+        )
+    return columns | names.apart_from({*columns, *history.values}, names.scalar_aux(history.aux, axes=1))

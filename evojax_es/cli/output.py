@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from evojax_es.cli import answers
 from evojax_es.loop.result import Result
+from evojax_es.study import names
 from evojax_es.study.sweep import Sweep
 
 
@@ -35,18 +37,38 @@ def _of_run(result: Result, as_json: bool) -> str:
     x, f = (result.x, result.f) if result.on_front is None else result.front()
     feasible = bool(np.any(result.feasible))
     counts = {"evaluations": result.evaluations, "failures": result.failures}
+    extras = _extras(result)
     if as_json:
-        return _json({"x": x, "f": f, "feasible": feasible, **counts, "status": str(result.status)})
+        named = {"names": result.names} if result.names else {}
+        return _json({"x": x, "f": f, **named, **extras, "feasible": feasible, **counts, "status": str(result.status)})
     if not result.failures:
         del counts["failures"]
+
+    def by_name(values: Any) -> str:
+        named = {name: value for (_, name), value in names.objectives(result.names, values).items()}
+        return _text({name: value.tolist() for name, value in named.items()} or values.tolist())
+
     if result.on_front is None:
-        answer = {"x": _text(_plain(x)), "f": f"{float(f):.7g}"}
+        answer = {"x": _text(_plain(x)), "f": by_name(np.asarray(f))}
+        extras["aux"] = {name: leaf for name, leaf in extras.get("aux", {}).items() if not leaf.ndim}
+        answer |= {part: _text({k: v.tolist() for k, v in values.items()}) for part, values in extras.items() if values}
     else:
         answer = {"front": f"{len(f)} points (--json prints them)"}
         if len(f):
-            answer |= {"lowest f": _text(f.min(axis=0).tolist()), "highest f": _text(f.max(axis=0).tolist())}
+            answer |= {"lowest f": by_name(f.min(axis=0)), "highest f": by_name(f.max(axis=0))}
     lines = answer | {"feasible": feasible, **counts, "status": result.message}
     return "\n".join(f"{name:<12} {value}" for name, value in lines.items())
+
+
+def _extras(result: Result) -> dict[str, dict[str, np.ndarray]]:
+    """The named constraints and the `aux` of the answer or the front, unless every evaluation failed."""
+    parts = {"constraints": result.constraints, "equalities": result.equalities, "aux": names.aux_leaves(result.aux)}
+    rows = ... if result.on_front is None else answers.rows(result)
+    return {
+        part: {name: np.asarray(array)[rows] for name, array in values.items()}
+        for part, values in parts.items()
+        if values and np.isfinite(np.asarray(result.violation)).any()
+    }
 
 
 def _text(value: Any) -> str:
