@@ -44,6 +44,21 @@ class ShrinkingSearch(es.Algorithm):
         return jax.tree.map(lambda a, b: jnp.where(keep, a, b), old, new), step * jnp.where(keep, self.decay, 1)
 
 
+class RandomSearch(es.Algorithm):
+    """The control, and no subject: uniform draws from the box, which learn nothing."""
+
+    batch_size = 10
+
+    def start(self, task, population):
+        return ()
+
+    def propose(self, key, task, search):
+        return es.Batch(task.layout.sample(key, self.batch_size, None))
+
+    def update(self, task, search, offspring, notes):
+        return search
+
+
 ALGORITHMS = {name: kind() for name, kind in catalogue().items()} | {
     "ShrinkingSearch": ShrinkingSearch(),
     # Two levels each, since every level compiles.
@@ -70,13 +85,15 @@ with_ask_and_tell = over([name for name in ALGORITHMS if name != "Polish"])
 with_fixed_shapes = over([name for name in ALGORITHMS if name not in ("Polish", *GROWING)])
 
 
-def _bowl(x, centre, scale, floor, bad_above, bad):
-    return jnp.where(x[0] > bad_above, bad, scale * jnp.sum((x - centre) ** 2) + floor)
+def _bowl(x, centre, low, high, scale, floor, bad_above, bad):
+    value = jnp.where(x[0] > bad_above, bad, scale * jnp.sum((x - centre) ** 2) + floor)
+    return jnp.where(jnp.all((low <= x) & (x <= high)), value, jnp.nan)
 
 
 def bowl(centre=(0.3, -0.2, 0.6), low=-1.0, high=1.0, scale=1.0, floor=0.0, bad_above=np.inf, bad=np.nan, **options):
-    """A shifted sphere, which gives `bad` where x[0] is above `bad_above`."""
-    return es.Problem(_bowl, es.Real(low, high, 3), args=(np.array(centre), scale, floor, bad_above, bad), **options)
+    """A shifted sphere, which gives `bad` where x[0] is above `bad_above`, and fails outside its box."""
+    args = np.array(centre), low, high, scale, floor, bad_above, bad
+    return es.Problem(_bowl, es.Real(low, high, len(centre)), args=args, **options)
 
 
 def with_sizes(algorithm, size):

@@ -70,12 +70,20 @@ def test_x0_is_asked_first_and_counts(algorithm):
 @with_ask_and_tell
 def test_rows_that_are_not_live_are_ignored(algorithm):
     problem, results = bowl(), []
+    resolved = algorithm.resolve(problem.task())
+    if resolved.batch_size == 1:
+        pytest.skip("a batch of one has no row to spare")
+    # The initial population must end in the middle of a batch. Three points share programs with the test of x0.
+    points = 3 if (size := max(resolved.initial_size, 3)) % resolved.batch_size else size + 1
+    x0 = np.random.default_rng(0).uniform(-1, 1, (points, 3)).astype(np.float32)
     for filler in (-1e9, np.nan):
-        state = algorithm.init(jax.random.key(0), problem)
-        for _ in range(4):
+        state, live = algorithm.init(jax.random.key(0), problem, x0), []
+        while state.generations < 3:
             x, state = algorithm.ask(state)
             assert np.all(abs(x) <= 1)
+            live.extend(np.asarray(state.live))
             state = algorithm.tell(state, np.where(state.live, problem.evaluate(x), filler).tolist())
+        assert 0 < state.evaluations == sum(live) < len(live)
         results.append(state)
     jax.tree.map(np.testing.assert_array_equal, *results)
     assert results[0].failures == 0
