@@ -3,24 +3,29 @@ VENV ?= .venv
 PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 # These test the code that users get from the compiler. The others compile quickly, without its optimizations.
 KERNEL_TESTS = tests/kernels tests/test_operators.py tests/test_bit_operators.py tests/test_pareto.py tests/test_som.py
+# Beside the kernels and the contract, these depend most on the version of jax.
+CORE_TESTS = tests/formats $(patsubst %,tests/test_%.py,\
+	devices embedding evaluation files observers ownership plain_calls precision programs run)
 # Set LOWEST=1, with a VENV of its own, to install each runtime dependency at its lower bound.
 LOWEST ?=
 
-.PHONY: demo test contract core lint benchmarks
+.PHONY: demo test core contract kernels lint benchmarks
 
 demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
 
-test: contract
-	$(PYTEST) $(KERNEL_TESTS)
+test: contract kernels
 	QUICK_COMPILE=1 $(PYTEST) tests $(addprefix --ignore ,tests/contract $(KERNEL_TESTS))
 
-contract: $(VENV)/has-test
-	QUICK_COMPILE=1 $(PYTEST) tests/contract
+core: contract kernels
+	QUICK_COMPILE=1 $(PYTEST) $(CORE_TESTS)
 
-# What depends most on the version of jax.
-core: $(VENV)/has-test
-	$(PYTEST) $(KERNEL_TESTS) tests/test_run.py tests/test_plain_calls.py
+contract: $(VENV)/has-test
+	QUICK_COMPILE=1 $(PYTEST) tests/contract -m "not optimized"
+	QUICK_COMPILE= $(PYTEST) tests/contract -m optimized
+
+kernels: $(VENV)/has-test
+	QUICK_COMPILE= $(PYTEST) $(KERNEL_TESTS)
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
