@@ -6,6 +6,7 @@ Run `python -m benchmarks.compiled [PART OF A NAME]` where `jax[cuda13]` is inst
 import os
 import sys
 import time
+from unittest import mock
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
@@ -13,13 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import topologies
-from jax.sharding import NamedSharding, PartitionSpec
 
 import evojax_es as es
 from benchmarks import hlo, report
-from evojax_es.running import devices, engine, lockstep
+from evojax_es.evaluation import sharding
+from evojax_es.loop import lockstep
+from evojax_es.loop.evaluators import Evaluators
 from evojax_es.running.setup import Setup
-from evojax_es_kernels import platform
+from evojax_es_kernels import nearest, platform
 
 # NVIDIA's figures for the H100 SXM, in the fields of XLA's GpuTargetConfigProto.
 CARD = {
@@ -51,9 +53,9 @@ TARGET = (
 def compile_for_the_card(function, *arguments):
     """The seconds that it takes, the bytes of scratch, and the program's totals."""
     card = topologies.get_topology_desc(platform="cuda", target_config=TARGET, topology="1x1x1").devices
-    sharding = NamedSharding(devices.mesh_of(card), PartitionSpec())
+    on_card = sharding.whole_on_each(sharding.mesh_of(card))
     shapes = jax.eval_shape(lambda: arguments) if not isinstance(arguments[0], jax.ShapeDtypeStruct) else arguments
-    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), shapes)
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on_card), shapes)
     start = time.perf_counter()
     program = jax.jit(function).lower(*shapes).compile()
     return (
@@ -65,16 +67,34 @@ def compile_for_the_card(function, *arguments):
 
 def generations(problem, algorithm, runs=1):
     """The loop of `run` and `sweep`, its arguments' shapes, and the generations in one of its trips."""
-    setup = Setup(problem)
-    algorithm = setup.resolve(algorithm).searcher
-    job, stage, batch = setup.job(algorithm), engine.stages(algorithm)[0], (runs,) * (runs > 1)
-    shared = jax.tree.map(lambda leaf: np.full(batch, leaf), algorithm), job, setup.objective
-    shapes = jax.eval_shape(lambda *s: (s, lockstep.start(*s, jnp.zeros((*batch, 2), jnp.uint32))), *shared)
+    setup = Setup(problem, [algorithm])
+    algorithm = setup.resolve(algorithm)
+    job, stage, batch = setup.job(algorithm), algorithm.stages[0], (runs,) * (runs > 1)
+    # One chunk for the whole batch: the automatic size would follow this host's memory, not the card's.
+    evaluators = Evaluators(setup.traced, algorithm, sys.maxsize)
+    first = evaluators.for_rows(setup.first_rows(algorithm))
+
+    def start(algorithm, job, first):
+        begun = lockstep.start(algorithm, job, first, jnp.zeros((*batch, 2), jnp.uint32))
+        return lockstep.with_room(algorithm, job, begun, stage.stop)
+
+    each = jax.tree.map(lambda leaf: np.full(batch, leaf), algorithm)
+    shared = jax.eval_shape(lambda *shared: shared, each, job, evaluators.for_stage(stage))
     return (
-        lambda s, state: lockstep.advance(*s, state, None, stage),
-        shapes,
+        lambda shared, begun: lockstep.advance(*shared, None, begun, None, stage),
+        (shared, jax.eval_shape(start, each, job, first)),
         lockstep.GENERATIONS_UNCHECKED * len(stage),
     )
+
+
+def on_complete_data(function):
+    """A function of `som` without its loops for missing values, which would count though they are never entered."""
+
+    def call(*arguments):
+        with mock.patch.object(nearest, "only_if", lambda _needed, _work, otherwise: otherwise()):
+            return function(*arguments)
+
+    return call
 
 
 def floats(*shape):
@@ -104,7 +124,7 @@ def programs():
     )
     yield (
         "**`som.bmu`, 2²⁰ × 64, 1,024 units** (target 10 ms)",
-        lambda share: (es.som.bmu, [floats(1024, 64), floats(big // share, 64)], 1),
+        lambda share: (on_complete_data(es.som.bmu), [floats(1024, 64), floats(big // share, 64)], 1),
     )
     yield "`MMES`, 4,096 × 256 × 32", sweep(es.MMES, parents=37, offspring=256)
     for kind in (es.DES, es.CMAES, es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
@@ -136,7 +156,7 @@ def programs():
     yield "`Polish(DES)`, 4,096 whole runs", polish
     yield (
         "`som.train`, 2²⁰ × 64, 1,024 units",
-        lambda share: (lambda x: es.som.train(key, x, (32, 32)), [floats(big // share, 64)], 1),
+        lambda share: (on_complete_data(lambda x: es.som.train(key, x, (32, 32))), [floats(big // share, 64)], 1),
     )
     yield "`pareto.crowding`, 2²⁰ × 3", lambda share: (es.pareto.crowding, [floats(big // share, 3)], 1)
     yield (
