@@ -5,7 +5,7 @@ from functools import partial
 import evojax_es as es
 from benchmarks import native
 from benchmarks.job import Job, Trial, with_one_seed
-from benchmarks.strategies import Work, in_genoxide, looped, our_run, our_steps, rivals
+from benchmarks.strategies import Work, in_genoxide, our_run, rivals
 
 
 class OnRastrigin(Work):
@@ -22,7 +22,7 @@ def jobs():
     work = Work(es.CMAES(10), 10, 1000)
     for name, ours, batch in [
         ("`host=True`, a candidate at a time", partial(our_run, work, host=True), False),
-        ("Ask and tell, a batch at a time", partial(looped, our_steps, work, host=True), True),
+        ("`host=True, batched=True`", partial(our_run, work, host=True, batched=True), True),
     ]:
         theirs = partial(in_genoxide, native.cmaes, work, objective=work.in_numpy, batch=batch)
         yield Job("host", name, {"evojax-es": ours, "genoxide": theirs})

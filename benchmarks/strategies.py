@@ -83,17 +83,17 @@ def our_sweep(work):
     return Trial(run, median)
 
 
-def our_run(work, host=False):
-    problem = work.problem().replace(objective=work.in_numpy, host=True) if host else work.problem()
+def our_run(work, host=False, batched=False):
+    problem = work.problem().replace(objective=work.in_numpy, host=True, batched=batched) if host else work.problem()
     return Trial(
         lambda turn: np.asarray(es.run(problem, work.algorithm, seed=turn, generations=work.generations).f), median
     )
 
 
-def our_steps(work, host=False):
-    """How a run starts, makes a generation and ends, through ask and tell. On the host, NumPy takes a whole batch."""
+def our_steps(work):
+    """How a run starts, makes a generation and ends, through ask and tell."""
     problem = work.problem()
-    evaluate = (lambda x: work.in_numpy(np.asarray(x))) if host else jax.jit(jax.vmap(problem.objective))
+    evaluate = jax.jit(jax.vmap(problem.objective))
 
     def generation(state):
         x, state = work.algorithm.ask(state)

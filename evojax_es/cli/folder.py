@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from evojax_es.algorithms.genetic.gasom import GASOM
-from evojax_es.cli import answers
 from evojax_es.core.arrays import by_path
 from evojax_es.loop.result import Result
 from evojax_es.study import names, plots, tables
@@ -71,7 +70,7 @@ def _answer(result: Result) -> dict[str, np.ndarray]:
         f, feasible = np.asarray(result.f)[None], {"feasible": np.asarray(result.feasible)[None]}
     columns = feasible | _columns("x", x)
     objectives = names.apart_from(columns, names.objectives(result.names, f)) or _columns("f", f)
-    rows = answers.rows(result)
+    rows = None if result.on_front is None else result.front_members()
     extras = {name: column[rows] for name, column in names.extras(result, np.ndim(result.feasible)).items()}
     return objectives | columns | names.apart_from({*objectives, *columns}, extras)
 

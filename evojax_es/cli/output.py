@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from evojax_es.cli import answers
 from evojax_es.loop.result import Result
 from evojax_es.study import names
 from evojax_es.study.sweep import Sweep
@@ -63,7 +62,7 @@ def _of_run(result: Result, as_json: bool) -> str:
 def _extras(result: Result) -> dict[str, dict[str, np.ndarray]]:
     """The named constraints and the `aux` of the answer or the front, unless every evaluation failed."""
     parts = {"constraints": result.constraints, "equalities": result.equalities, "aux": names.aux_leaves(result.aux)}
-    rows = ... if result.on_front is None else answers.rows(result)
+    rows = ... if result.on_front is None else result.front_members()
     return {
         part: {name: np.asarray(array)[rows] for name, array in values.items()}
         for part, values in parts.items()

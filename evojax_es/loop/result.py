@@ -85,13 +85,17 @@ class Result(Node, Counted):
 
     def front(self) -> tuple[Any, np.ndarray]:
         """The `x` and `f` of the feasible non-dominated individuals, sorted by `f`, each `f` once."""
+        members = self.front_members()
+        arrays = [None if array is None else np.asarray(array)[members] for array in self.arrays]
+        return self.form.assemble(arrays), np.asarray(self.f)[members]
+
+    def front_members(self) -> np.ndarray:
+        """Their rows, in `aux` and `constraints` too."""
         self._need_plain("front()")
         if self.on_front is None:
             raise ValueError("front() needs several objectives: for one, the answer is result.x and result.f")
         members = np.flatnonzero(np.asarray(self.on_front))
-        f, first = np.unique(np.asarray(self.f)[members], axis=0, return_index=True)
-        arrays = [None if array is None else np.asarray(array)[members[first]] for array in self.arrays]
-        return self.form.assemble(arrays), f
+        return members[np.unique(np.asarray(self.f)[members], axis=0, return_index=True)[1]]
 
     def save(self, path: archive.FilePath) -> None:
         """Write the whole result to a file, which `load` opens."""
