@@ -122,14 +122,14 @@ def advance(
 @compiled()
 def finish(algorithm: Algorithm, job: Job, evaluator: Evaluator | None, seed_words: Array, runs: Runs) -> Result:
     """The result. Given an evaluator, a stochastic problem's answer is first evaluated again."""
-
-    def evaluate_again(repeat: Array, runs: Runs) -> Runs:
-        assert evaluator is not None
-        return average_in(job, runs, repeat, evaluate(evaluator, job, answer_request(job, runs, repeat)))
-
     if evaluator and job.task.stochastic:
-        runs = lax.fori_loop(jnp.int32(0), job.limits.repeats, evaluate_again, runs)
+        runs = lax.fori_loop(jnp.int32(0), job.limits.repeats, partial(evaluate_again, job, evaluator), runs)
     return _each(lambda a, s, r: finishing.conclude(a, job, s, r), runs.is_a_block)(algorithm, seed_words, runs)
+
+
+def evaluate_again(job: Job, evaluator: Evaluator, repeat: Array, runs: Runs) -> Runs:
+    """The runs with one more value in the mean score of their answers."""
+    return average_in(job, runs, repeat, evaluate(evaluator, job, answer_request(job, runs, repeat)))
 
 
 # The pieces of `start` and `finish`, for an objective that is evaluated between two programs.

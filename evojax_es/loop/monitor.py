@@ -40,20 +40,8 @@ class Monitor(Node):
 
     def observe(self, state: State, score: Score, generation: Array) -> Self:
         """Take in a generation's scores, with the state that they led to."""
-        valid = ~score.failed[:, None]
-        shape = score.objectives.shape
-        total, count, lowest, highest = lax.reduce(
-            (
-                jnp.where(valid, score.objectives, 0),
-                jnp.broadcast_to(valid, shape).astype(float),
-                score.objectives,
-                jnp.where(valid, score.objectives, -jnp.inf),
-            ),
-            tuple(np.array(start, score.objectives.dtype) for start in (0, 0, np.inf, -np.inf)),
-            lambda a, b: (a[0] + b[0], a[1] + b[1], jnp.minimum(a[2], b[2]), jnp.maximum(a[3], b[3])),
-            (0,),
-        )
-        seen = self.replace(mean=total / count, extremes=jnp.minimum(self.extremes, jnp.stack([lowest, -highest])))
+        mean, extremes = _mean_and_extremes(score.objectives, ~score.failed[:, None])
+        seen = self.replace(mean=mean, extremes=jnp.minimum(self.extremes, extremes))
         if extras := state.task.extras:
             seen = seen.replace(aux=(score.mean_extras() or [])[: extras.aux_count])
         if state.task.has_front:
@@ -126,6 +114,31 @@ class Monitor(Node):
             },
             status,
         )
+
+
+@jax.custom_jvp
+def _mean_and_extremes(objectives: Array, valid: Array) -> tuple[Array, Array]:
+    """Of the valid rows, in one kernel, which JAX cannot differentiate by itself."""
+    total, count, lowest, highest = lax.reduce(
+        (
+            jnp.where(valid, objectives, 0),
+            jnp.broadcast_to(valid, objectives.shape).astype(float),
+            objectives,
+            jnp.where(valid, objectives, -jnp.inf),
+        ),
+        tuple(np.array(start, objectives.dtype) for start in (0, 0, np.inf, -np.inf)),
+        lambda a, b: (a[0] + b[0], a[1] + b[1], jnp.minimum(a[2], b[2]), jnp.maximum(a[3], b[3])),
+        (0,),
+    )
+    return total / count, jnp.stack([lowest, -highest])
+
+
+@_mean_and_extremes.defjvp
+def _tangent_of_mean(primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> Any:
+    (mean, extremes), valid = _mean_and_extremes(*primals), primals[1]
+    tangent = jnp.where(valid, tangents[0], 0).sum(axis=0) / jnp.maximum(valid.sum(), 1).astype(mean.dtype)
+    # The extremes only decide the status.
+    return (mean, extremes), (tangent, jnp.zeros_like(extremes))
 
 
 def _first(conditions: dict[Status, Array], otherwise: Array) -> Array:
