@@ -3,6 +3,7 @@
 A function may read a global that has changed since the last call, and two fresh lambdas may compute the same thing.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from evojax_es.core.fields import is_traced
 from evojax_es.core.node import Node, static
 from evojax_es.evaluation import jaxprs
 from evojax_es.evaluation.literals import Floats
+from evojax_es_kernels import meshes
 
 # Derivative rules are new closures on every trace, and no part of the value that is computed.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
@@ -26,7 +28,8 @@ class Program:
     def __init__(self, jaxpr: Jaxpr, outputs: Any) -> None:
         self.jaxpr, self.outputs, self.floats = jaxpr, outputs, Floats(jaxpr)
         self._identity = (_describe_program(jaxpr, self.floats), jax.tree.structure(outputs))
-        self._hash = hash(self._identity)
+        self._hash, self._types = hash(self._identity), [one.aval for one in jaxpr.invars]
+        self._mesh = meshes.explicit_mesh(self._types)
 
     def __hash__(self) -> int:
         return self._hash
@@ -35,7 +38,8 @@ class Program:
         return isinstance(other, Program) and self._identity == other._identity
 
     def __call__(self, floats: dict[str, Any], data: Sequence[Any], *inputs: Any) -> Any:
-        flat = self.floats.evaluate(floats, self.jaxpr, *jax.tree.leaves((data, inputs)))
+        evaluate = functools.partial(self.floats.evaluate, floats, self.jaxpr)
+        flat = meshes.call_with_explicit_axes(evaluate, self._mesh, self._types, jax.tree.leaves((data, inputs)))
         return jax.tree.unflatten(jax.tree.structure(self.outputs), flat)
 
 
@@ -56,7 +60,7 @@ class Traced(Node):
         def call(data: dict[int, Any], *inputs: Any) -> Any:
             return function(*inputs, *jax.tree.unflatten(structure, [data.get(*pair) for pair in enumerate(leaves)]))
 
-        closed, outputs = jax.make_jaxpr(call, return_shape=True)(data, *inputs)
+        closed, outputs = jax.make_jaxpr(call, return_shape=True)(data, *meshes.as_whole(inputs))
         for constant in jaxprs.constants(closed):
             jaxprs.forget_conversion(constant)
         jaxpr = closed.jaxpr
