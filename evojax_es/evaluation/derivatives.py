@@ -23,7 +23,7 @@ def with_derivative_of(differentiable: Callable[[T], R], function: Callable[[T],
         moving = {place: one for place, one in enumerate(jax.tree.leaves(tangents)) if type(one) is not SymbolicZero}
 
         def of_the_moving(values: dict[int, Any]) -> R:
-            return differentiable(structure.unflatten(values.get(*pair) for pair in enumerate(leaves)))
+            return differentiable(jax.tree.unflatten(structure, [values.get(*pair) for pair in enumerate(leaves)]))
 
         return jax.jvp(of_the_moving, ({place: leaves[place] for place in moving},), (moving,))
 

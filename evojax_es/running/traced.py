@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.comparison import where
 from evojax_es.core.fields import is_traced
 from evojax_es.evaluation.compiled import Evaluator
 from evojax_es.evaluation.derivatives import with_derivative_of
@@ -97,17 +98,13 @@ def _counted(parts: Parts, generations: int, repeats: int) -> Result:
     algorithm, job, seed_words, first, [(evaluator, tracker)], _, answer = parts
 
     def tracked(runs: Runs) -> Runs:
-        if tracker is None:
-            return runs
-        return lax.cond(tracking.is_pending(runs), partial(tracking.track, tracker, job), lambda runs: runs, runs)
-
-    def following(runs: Runs) -> Runs:
-        progress = generation.generation(algorithm, job, evaluator, runs.progress)
-        return tracked(Runs(progress, runs.log.write(progress, progress.generation)))
+        return tracking.track(tracker, job, runs) if tracker else runs
 
     def step(runs: Runs, _: None) -> tuple[Runs, None]:
-        # An algorithm may run out of candidates early.
-        return lax.cond(runs.progress.due < ENDLESS, following, lambda runs: runs, runs), None
+        following = generation.generation(algorithm, job, evaluator, runs.progress)
+        # An algorithm may run out of candidates early. Not a cond: under vmap, JAX cannot reverse that here.
+        progress = where(runs.progress.due < ENDLESS, following, runs.progress)
+        return tracked(Runs(progress, runs.log.write(progress, progress.generation))), None
 
     runs = lockstep.start(algorithm, job, first, seed_words)
     runs = tracked(tracking.with_slots(tracker.program.outputs if tracker else (), runs))
