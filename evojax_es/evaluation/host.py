@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,7 +14,8 @@ from evojax_es.core.comparison import Evaluation
 from evojax_es.core.layout import Layout
 from evojax_es.core.problem import Problem, check_rows
 from evojax_es.core.values import as_evaluation, widen_failures
-from evojax_es.evaluation import carries
+from evojax_es.evaluation import carries, workers
+from evojax_es_kernels import random
 
 
 class HostEvaluator(NamedTuple):
@@ -28,16 +30,35 @@ class HostEvaluator(NamedTuple):
         problem, rows = self.problem, len(next(column for column in columns if column is not None))
         # Copies, so that an objective may write to its argument.
         copies = [None if s.kind == "fixed" else np.array(c) for s, c in zip(self.layout.spaces, columns, strict=True)]
-        call = functools.partial(_call, problem.objective, problem.args, problem.keywords(key, carry), problem.names)
+        keywords = problem.keywords(self._key(key) if key is not None and problem.stochastic else None, carry)
+        args, keywords = self._sent((problem.args, keywords))
+        call = functools.partial(_call, problem.objective, args, keywords, problem.names)
         chunks = [slice(start, start + (problem.chunk or rows)) for start in range(0, rows, problem.chunk or rows)]
         values = (self._batched if problem.batched else self._one_by_one)(call, copies, range(rows), chunks)
         return widen_failures(values, problem.declared_count)
 
+    @property
+    def _is_local(self) -> bool:
+        return self.executor is None or isinstance(self.executor, ThreadPoolExecutor)
+
+    def _key(self, key: Array) -> Any:
+        """A raw key in NumPy, which seeds NumPy and `jax.random` alike, and which a worker reads without JAX."""
+        words = np.array(random.words_of(key))
+        words.flags.writeable = False
+        config: Any = jax.config
+        takes_raw_keys = config.jax_default_prng_impl == "threefry2x32" and config.jax_legacy_prng_key == "allow"
+        return words if takes_raw_keys or not self._is_local else random.key_of(jnp.asarray(words))
+
+    def _sent(self, tree: Any) -> Any:
+        return tree if self._is_local else workers.without_jax_arrays(tree)
+
     def _map(self, function: Any, inputs: Sequence[Any]) -> list[Any]:
+        function = function if self._is_local else workers.guarded(function)
         return list((self.executor.map if self.executor else map)(function, inputs))
 
     def _one_by_one(self, call: Any, columns: list[Any], rows: range, chunks: list[slice]) -> Evaluation:
-        form, constants = self.layout.form, iter([space.value for space in self.layout.spaces if space.kind == "fixed"])
+        form = self.layout.form
+        constants = iter(self._sent([space.value for space in self.layout.spaces if space.kind == "fixed"]))
         leaves = [[next(constants)] * len(rows) if leaf is None else list(leaf) for leaf in form.leaves(columns)]
         candidates = [form.structure.unflatten(row) for row in zip(*leaves, strict=True)]
         values = [value for chunk in chunks for value in self._map(call, candidates[chunk])]

@@ -21,7 +21,6 @@ from evojax_es.loop.result import Result
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, due
 from evojax_es.running.programs import Program
 from evojax_es.storage import templates
-from evojax_es_kernels import random
 from evojax_es_kernels.packing import Packed, pack, unpack
 from evojax_es_kernels.platform import compiled, in_one_piece
 
@@ -30,7 +29,7 @@ class Inputs(NamedTuple):
     """A request, as the objective takes it."""
 
     arrays: list[Any]
-    key: Array | None
+    words: Array | None  # of the key
     carry: Any
 
 
@@ -44,8 +43,7 @@ class Waiting(NamedTuple):
 
 @compiled()
 def _inputs(layout: Layout, request: Request) -> Inputs:
-    key = None if request.words is None else random.key_of(request.words)
-    return Inputs(layout.decode(request.variables), key, request.carry)
+    return Inputs(layout.decode(request.variables), request.words, request.carry)
 
 
 @compiled()
@@ -82,10 +80,10 @@ class HostBlock(Block):
         rows = slice(None) if live is None else live
         columns = [None if array is None else np.asarray(array)[rows] for array in inputs.arrays]
         carry = jax.device_get(inputs.carry)
-        values = self.setup.on_host(columns, inputs.key, carry)
+        values = self.setup.on_host(columns, inputs.words, carry)
         # A probe is evaluated again with the problem's own carry.
         if self.probes and (not self.setup.problem.update or not (self.runs or self.job.earlier)):
-            self.probes.observe(columns, inputs.key, values)
+            self.probes.observe(columns, inputs.words, values)
         return values, carry
 
     def evaluate(self, request: Request) -> Evaluation:

@@ -22,10 +22,10 @@ def seed_words(seed: Any) -> Any:
     if seed is None:
         return uint64.of(hosts.from_the_first(lambda: secrets.randbits(31)))
     dtype, shape = getattr(seed, "dtype", int), getattr(seed, "shape", ())
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and shape == (2,)):
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or random.is_raw_key(seed):
         return random.words_of(seed)
     if is_traced(seed) and not shape and jnp.issubdtype(dtype, jnp.integer):
-        high = seed >> 32 if seed.dtype.itemsize == 8 else jnp.zeros_like(seed)
+        high = seed >> 32 if seed.dtype.itemsize == 8 else seed * 0  # sharded as the seed is, under vmap
         return jnp.stack([high, seed]).astype(jnp.uint32)
     if check_count("seed", seed, at_least=0) > uint64.LARGEST:
         raise refusal("seed", seed, "below 2^64")

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from evojax_es_kernels.bits import trim, unpack, word_count
 from evojax_es_kernels.elementwise import LANES, flat, sin_pi
-from evojax_es_kernels.platform import choose, high_product, materialize
+from evojax_es_kernels.platform import choose, compiled, high_product, materialize
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -24,10 +24,23 @@ _LEAST_WORTH_A_KERNEL = 1024
 
 def words_of(key: Array) -> Array:
     """The two words of a JAX key, typed or raw."""
-    words = jax.random.key_data(key)
+    words = key if is_raw_key(key) else jax.random.key_data(key)
     if words.ndim != 1:
         raise ValueError(f"key must be a single key, got a batch of shape {words.shape[:-1]}; use jax.vmap")
+    if words.shape == (4,):
+        # Not by a draw, since an rbg key gives other draws under vmap.
+        return _folded(words)
     return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+
+
+def is_raw_key(value: object) -> bool:
+    """Whether this is a key as `jax.random.PRNGKey` makes it: two words for Threefry, or four for rbg."""
+    return getattr(value, "dtype", None) == np.uint32 and getattr(value, "shape", None) in ((2,), (4,))
+
+
+@compiled()
+def _folded(words: Array) -> Array:
+    return jnp.stack(threefry(words, words[2], words[3]))
 
 
 def key_of(words: Array) -> Array:
