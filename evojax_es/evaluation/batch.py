@@ -18,6 +18,7 @@ from evojax_es.evaluation.host import HostEvaluator
 from evojax_es_kernels import platform, random
 
 
+@jax.transfer_guard("allow")
 def evaluate(problem: Problem, x: Any, key: Array | None, executor: Executor | None) -> Any:
     """The objectives of a batch, or its `Evaluation` if there is more."""
     if problem.objective is None:

@@ -20,7 +20,7 @@ from evojax_es.loop.result import Result
 from evojax_es.running import devices, hosts
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, due
 from evojax_es.running.programs import Program
-from evojax_es_kernels import platform
+from evojax_es_kernels import meshes, platform
 
 _ANY_PAUSE = Pause(np.int32(0), np.int32(0), np.False_)
 
@@ -57,7 +57,12 @@ class CompiledBlock(Block):
 
     def _placed(self, tree: Any) -> Any:
         # A committed array would make JAX compile each program again for the outputs of the others.
-        return jax.device_put(tree, self.setup.placement()) if self.setup.devices else tree
+        if not self.setup.devices:
+            return tree
+        mesh, placement = self.setup.users_mesh, self.setup.placement()
+        if mesh is None:
+            return jax.device_put(tree, placement)
+        return jax.tree.map(lambda one: one if meshes.mesh_of(one) == mesh else jax.device_put(one, placement), tree)
 
     def _shapes(self, outputs: Any) -> Any:
         sharding = getattr(self._placed(self.seed_words), "sharding", None)
@@ -134,7 +139,7 @@ class CompiledBlock(Block):
         runs = self._call_loop(runs, Pause(np.int32(steps), np.int32(until), np.False_))
         made_all_steps = due(runs, until) < self._loop.stage.stop
         spent = max(time.perf_counter() - before, 1e-6)
-        if self.setup.mesh is not None and self.setup.mesh.is_multi_process:
+        if (mesh := self.setup.mesh or self.setup.users_mesh) and mesh.is_multi_process:
             # The hosts share one program, so they go by one clock.
             spent = hosts.gather(spent)[0]
         if made_all_steps:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
+import jax
 import numpy as np
 
 from evojax_es.core.algorithm import Algorithm
@@ -21,6 +22,7 @@ from evojax_es.storage.archive import FilePath
 from evojax_es_kernels.platform import is_tracing
 
 
+@jax.transfer_guard("allow")
 def run(
     problem: Problem,
     algorithm: Algorithm | None = None,
@@ -41,7 +43,7 @@ def run(
     progress: bool | None = None,
     executor: Executor | None = None,
 ) -> Result:
-    """Optimize a problem, until the first stopping rule holds. It works under `jit` and `vmap`.
+    """Optimize a problem, until the first stopping rule holds. It works under `jit`, `vmap` and `grad`.
 
     Without `generations`, `evaluations` or `seconds`, the budget is 1,000 evaluations for each variable, at least
     10,000 and at most a million, but never less than 100 generations.

@@ -15,7 +15,7 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
-from evojax_es.evaluation import precision, sharding
+from evojax_es.evaluation import precision, residence, sharding
 from evojax_es.evaluation.compiled import TracedProblem
 from evojax_es.evaluation.host import HostEvaluator
 from evojax_es.evaluation.tracing import Traced, unconverted
@@ -27,7 +27,7 @@ from evojax_es.running.checkpoints.file import Checkpoint
 from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.devices import chosen
 from evojax_es.running.programs import signature
-from evojax_es_kernels import platform
+from evojax_es_kernels import meshes, platform
 
 Configurations = Sequence[tuple[Algorithm, dict[str, Any]]]  # each with the settings that tell it from the others
 
@@ -36,6 +36,7 @@ class Setup:
     """A problem as it is now, with its configurations and the options that all of their runs share.
 
     A sweep gives `expand`, which makes configurations of the algorithms. A single run's devices share its evaluations.
+    Without `devices`, the runs go on the user's own mesh if there is one, where the objective's data stay as they are.
     """
 
     configurations: Configurations = ()
@@ -62,10 +63,15 @@ class Setup:
                 raise refusal(name, function, "a function")
         if x0 is not None and state is not None:
             raise ValueError("a run starts from x0 or from state, not from both")
+        self.devices, self.users_mesh = chosen(devices), None
+        if not platform.is_tracing():
+            problem, algorithms, x0, state = _released(problem, self.devices, algorithms, x0, state)
+            if not (self.devices or problem.host or jax.sharding.get_mesh().empty):
+                self.users_mesh = jax.sharding.get_mesh()
         self.problem, self.executor, self.checkpoint, self.budget = problem, executor, checkpoint, Budget(**stopping)
         self.callback, self.every, self.track = callback, check_count("every", every), track
         self.state = None if state is None else unconverted(earlier.arrays_of(state))
-        self.devices, self.seconds = chosen(devices), self.budget.seconds or math.inf
+        self.seconds = self.budget.seconds or math.inf
         self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
         stored = checkpoint and checkpoint.content
         # A checkpoint goes on with the default that it began with, whatever the budget is now.
@@ -77,7 +83,10 @@ class Setup:
             is_asked = any(algorithm.asks_for_64_bits for algorithm, _ in self.configurations)
             return stored["identity"]["precision"] == 64 if stored else is_asked
 
-        self.bits, self.task, self.objective = precision.prepare(problem, configure, self.device)
+        with self._mesh_scope():
+            self.bits, self.task, self.objective = precision.prepare(problem, configure, self.device)
+        if not (problem.host or platform.is_tracing()):
+            self._go_to_the_data(is_a_sweep=bool(expand))
         if not self.configurations:
             configure(self.task)
         with self.context():
@@ -86,6 +95,20 @@ class Setup:
         self.returns_numpy = problem.host or self.bits != precision.current()
         self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
         self._trackers: dict[Any, Traced] = {}
+
+    def _go_to_the_data(self, is_a_sweep: bool) -> None:
+        """All is placed from the start, or JAX would compile each program again once its inputs came from the data."""
+        committed = [array for array in self.objective.data if residence.is_committed(array)]
+        mesh = next(filter(None, map(meshes.mesh_of, committed)), None)
+        if self.devices:
+            if mesh and mesh.explicit_axes:
+                raise ValueError("the objective closes over arrays on a mesh: leave out devices, or pass them as args")
+        elif mesh := self.users_mesh or mesh:
+            self.users_mesh, self.devices = mesh, list(mesh.devices.flat)
+        elif is_a_sweep and jax.device_count() > 1 and jax.config.jax_default_device is None:
+            self.devices = jax.devices()
+        elif committed:
+            self.devices = [next(iter(committed[0].devices()))]
 
     @functools.cached_property
     def traced(self) -> TracedProblem:
@@ -105,8 +128,12 @@ class Setup:
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
         """What the search is traced and run in. A host objective itself is called outside of it."""
-        with precision.scope(self.bits), jax.default_device("cpu") if self.problem.host else contextlib.nullcontext():
+        on_the_cpu = jax.default_device("cpu") if self.problem.host else contextlib.nullcontext()
+        with precision.scope(self.bits), on_the_cpu, self._mesh_scope(), platform.unchecked():
             yield
+
+    def _mesh_scope(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext() if platform.is_tracing() else jax.set_mesh(self.users_mesh)
 
     @property
     def device(self) -> Any:
@@ -118,10 +145,14 @@ class Setup:
 
     def placement(self) -> Any:
         """Where this thread's programs run."""
-        return platform.current_device() if self.mesh is None else sharding.whole_on_each(self.mesh)
+        mesh = self.mesh or self.users_mesh
+        return platform.current_device() if mesh is None else sharding.whole_on_each(mesh)
 
     def workers(self) -> list[Any]:
         """A device for each thread that works on a sweep, on every host."""
+        if self.users_mesh:
+            # Programs that share devices could wait for each other.
+            return [self.device]
         if not self.problem.host:
             return platform.workers(self.devices or [self.device])
         # A host objective is called from one thread, but an executor is better fed by several runs.
@@ -163,6 +194,15 @@ class Setup:
             with self.context():
                 self._trackers[key] = tracking.tracker_for(self.track, job, runs)
         return self._trackers[key]
+
+
+def _released(problem: Problem, devices: Any, *others: Any) -> tuple[Any, ...]:
+    """The problem and these, tied to no device but by the objective's data. Named devices take sharded `args` too."""
+    fields = {"space": problem.space, "carry": problem.carry}
+    changes = {name: new for name, old in fields.items() if (new := residence.released(old)) is not old}
+    if devices and (args := residence.released(problem.args, meshes.mesh_of)) is not problem.args:
+        changes["args"] = args
+    return problem.replace(**changes) if changes else problem, *map(residence.released, others)
 
 
 def _check(problem: Any, algorithms: Sequence[Any], executor: Any, devices: Any, stopping: dict[str, Any]) -> None:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@jax.transfer_guard("allow")
 def sweep(
     problem: Problem,
     algorithm: Algorithm | Sequence[Algorithm] | None = None,
@@ -54,8 +55,6 @@ def sweep(
     """
     if is_tracing():
         raise ValueError("sweep needs the host: under jit or vmap, use jax.vmap over run")
-    if options.get("devices") is None and not getattr(problem, "host", True) and jax.device_count() > 1:
-        options["devices"] = "all" if jax.config.jax_default_device is None else None
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")

@@ -13,6 +13,8 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import get_opaque_trace_state
 
+from evojax_es_kernels import meshes
+
 P = ParamSpec("P")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
@@ -40,6 +42,18 @@ with jax.core.eval_context():
 def is_tracing() -> bool:
     """Whether the caller is inside `jit`, `vmap` or another transformation."""
     return get_opaque_trace_state() != _UNTRANSFORMED
+
+
+@contextlib.contextmanager
+def unchecked() -> Iterator[None]:
+    """Without the checks that users turn on for their own code. Ours holds NaN and inf, and takes NumPy arrays."""
+    with jax.debug_nans(False), jax.debug_infs(False), jax.transfer_guard("allow"):
+        yield
+
+
+def _has_checks() -> bool:
+    config: Any = jax.config
+    return config.jax_debug_nans or config.jax_debug_infs or config.jax_transfer_guard_host_to_device is not None
 
 
 @functools.cache
@@ -75,7 +89,7 @@ def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
             def counted(*args: P.args, **kwargs: P.kwargs) -> R:
                 if next(traces) > _MOST_PROGRAMS:
                     current.cache_clear()
-                return function(*args, **kwargs)
+                return meshes.call_with_auto_axes(function, *args, **kwargs)
 
             options = compiler_options() if is_outermost else None
             return jax.jit(counted, static_argnames=static, compiler_options=options)
@@ -84,7 +98,11 @@ def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            return current(not is_tracing())(*args, **kwargs)
+            # Entering a context would cost a tenth of a small step.
+            if not _has_checks():
+                return current(not is_tracing())(*args, **kwargs)
+            with unchecked():
+                return current(not is_tracing())(*args, **kwargs)
 
         vars(call)["fresh"] = fresh
         return call
@@ -175,11 +193,16 @@ def workers(devices: Sequence[Any]) -> list[Any]:
 
 def with_current_settings(function: Callable[P, R]) -> Callable[P, R]:
     """For another thread, which would not see the JAX settings that this one entered through `with`."""
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device
-    precision = jax.config.jax_default_matmul_precision
+    settings: list[Any] = [jax.enable_x64, jax.default_device, jax.default_matmul_precision]
+    settings += [jax.debug_nans, jax.debug_infs]
+    settings += [jax.transfer_guard_host_to_device, jax.transfer_guard_device_to_device]
+    settings += [jax.transfer_guard_device_to_host]
+    values = [setting.value for setting in settings]
 
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(x64), jax.default_device(device), jax.default_matmul_precision(precision):
+        with contextlib.ExitStack() as stack:
+            for setting, value in zip(settings, values, strict=True):
+                stack.enter_context(setting(value))
             return function(*args, **kwargs)
 
     return call
