@@ -20,11 +20,12 @@ Slot = tuple[str, int]  # a dtype, and an index into the floats of that dtype
 class Floats:
     """Where a program's floats stand, and their values."""
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: Any, left_in: bool = False) -> None:
         self.slots: dict[Place, Slot] = {}
         self.opened: set[int] = set()  # the ids of the equations that call a program with floats
         self._found: dict[str, list[float]] = collections.defaultdict(list)
-        self._search(program)
+        if not left_in:
+            self._search(program)
 
     @property
     def values(self) -> dict[str, np.ndarray]:

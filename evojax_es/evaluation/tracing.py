@@ -26,10 +26,12 @@ class Program:
     """A hashable function of `(floats, data, *inputs)`. Equal programs compute the same."""
 
     def __init__(self, jaxpr: Jaxpr, outputs: Any) -> None:
-        self.jaxpr, self.outputs, self.floats = jaxpr, outputs, Floats(jaxpr)
-        self._identity = (_describe_program(jaxpr, self.floats), jax.tree.structure(outputs))
-        self._hash, self._types = hash(self._identity), [one.aval for one in jaxpr.invars]
+        self._types = [one.aval for one in jaxpr.invars]
         self._mesh = meshes.explicit_mesh(self._types)
+        # Under explicit axes an input's type names the mesh, so it cannot stand in for a float everywhere.
+        self.jaxpr, self.outputs, self.floats = jaxpr, outputs, Floats(jaxpr, left_in=self._mesh is not None)
+        self._identity = (_describe_program(jaxpr, self.floats), jax.tree.structure(outputs))
+        self._hash = hash(self._identity)
 
     def __hash__(self) -> int:
         return self._hash
