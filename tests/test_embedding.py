@@ -190,7 +190,7 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 
 def distance(x, centre):
-    return jnp.linalg.norm(x - centre)
+    return 1.5 * jnp.linalg.norm(x - centre)
 
 def with_args(centre):
     return es.Problem(distance, space, args=(centre,))
