@@ -64,6 +64,10 @@ class CompiledBlock(Block):
             return jax.device_put(tree, placement)
         return jax.tree.map(lambda one: one if meshes.mesh_of(one) == mesh else jax.device_put(one, placement), tree)
 
+    def _whole(self, runs: Runs) -> Runs:
+        """On a user's mesh the compiler shards outputs as it likes, and other inputs would compile the loop again."""
+        return jax.device_put(runs, self.setup.placement()) if self.setup.users_mesh else runs
+
     def _shapes(self, outputs: Any) -> Any:
         sharding = getattr(self._placed(self.seed_words), "sharding", None)
         return jax.tree.map(
@@ -89,7 +93,7 @@ class CompiledBlock(Block):
             if not program.is_prepared:
                 self._compile_ahead(program.prepare(*arguments))
         self._check_fits(program)
-        return program.call(*arguments)
+        return self._whole(program.call(*arguments))
 
     def _compile_ahead(self, shapes: Runs) -> None:
         """The first stage, and the finish if no other stage can come before it."""
@@ -115,7 +119,7 @@ class CompiledBlock(Block):
         """The runs, ready for the loop of a stage with this phase, which is compiled off the clock."""
         if self._loop is None or phase >= self._loop.stage.stop:
             stage = next(stage for stage in self.algorithm.stages if phase < stage.stop)
-            runs = self._placed(self.enter(self._placed(runs), stage.stop))
+            runs = self._whole(self._placed(self.enter(self._placed(runs), stage.stop)))
             self.tracker = self._placed(self.tracker)
             self._loop, self._pace = (
                 self._prepare_loop(runs, stage),
@@ -127,7 +131,7 @@ class CompiledBlock(Block):
     def _call_loop(self, runs: Runs, pause: Pause) -> Runs:
         assert self._loop is not None
         stage, evaluator, program = self._loop
-        return program.call(self.algorithm, self.job, evaluator, self.tracker, runs, pause, stage)
+        return self._whole(program.call(self.algorithm, self.job, evaluator, self.tracker, runs, pause, stage))
 
     def advance(self, runs: Runs, seconds: float, until: int) -> tuple[Runs, float]:
         runs = self._in_stage(runs, due(runs, until))
