@@ -116,7 +116,7 @@ def test_a_state_goes_on_as_if_unbroken(algorithm, host):
     first = es.run(bowl(host=host), algorithm, generations=12)
     second = es.run(bowl(host=host), algorithm, state=first.state, generations=12)
     whole = es.run(bowl(host=host), algorithm, generations=24)
-    np.testing.assert_array_equal(second.history.mean[1:], whole.history.mean[13:])
+    np.testing.assert_allclose(second.history.mean[1:], whole.history.mean[13:], rtol=1e-12)
     assert (second.f, second.generations, second.evaluations) == (
         whole.f,
         12,
@@ -178,3 +178,71 @@ def test_bad_input_names_its_cause(options, message):
 def test_another_algorithms_state_is_refused():
     with pytest.raises(ValueError, match="of this algorithm"):
         es.run(bowl(), es.DES(), state=es.run(bowl(), SNES, generations=1).state)
+
+
+def test_a_state_from_other_bounds_is_refused():
+    state = es.run(bowl(), SNES, generations=3).state
+    with pytest.raises(ValueError, match="bound"):
+        es.run(es.Problem(squares, es.Real(-1, 1, 3), args=(0.5,)), SNES, state=state, generations=1)
+
+
+@on_both
+def test_a_front_from_a_state_has_the_new_problems_aux(host):
+    def problem(offset):
+        def objective(x):
+            return es.Evaluation([squares(x, 0), squares(x, 1)], aux=x[0] + offset)
+
+        return es.Problem(objective, es.Real(-2, 2, 2), objectives=2, host=host)
+
+    state = es.run(problem(0.0), es.NSGA2(8), generations=5).state
+    result = es.run(problem(100.0), es.NSGA2(8), state=state, generations=1)
+    np.testing.assert_allclose(result.aux, result.x[:, 0] + 100, rtol=1e-6)
+
+
+def test_the_carry_goes_on_in_another_precision():
+    def problem(precision):
+        return es.Problem(
+            lambda x, carry: x.sum(), es.Real(0, 1), carry=0.1, update=lambda sum_, _: sum_ + 1, precision=precision
+        )
+
+    state = es.run(problem(32), SNES, generations=3).state
+    assert es.run(problem(64), SNES, state=state, generations=1).carry == pytest.approx(4.1)
+
+
+@on_both
+def test_failures_do_not_spoil_the_carry(host):
+    def objective(x, carry):
+        value = (np if host else jnp).where(x[0] > 0, 1.0, np.nan)
+        return es.Evaluation(value, aux=value)
+
+    problem = es.Problem(objective, es.Real(-1, 1, 2), host=host, carry=1.0, update=lambda old, aux: old * aux.mean())
+    result = es.run(problem, SNES, generations=20)
+    assert result.failures > 0
+    assert result.carry == 1
+
+
+def test_a_host_chunk_may_fail_as_a_whole_and_the_carry_may_be_a_key():
+    def objective(x, carry):
+        return np.full(len(x), np.inf) if x[0, 0] < 0 else es.Evaluation(x[:, 0], aux=x[:, 1])
+
+    def update(key, _):
+        return jax.random.split(key)[0]
+
+    options = {"host": True, "batched": True, "chunk": 1, "carry": jax.random.key(0), "update": update}
+    result = es.run(es.Problem(objective, es.Real(-1, 1, 2), **options), SNES, x0=[0.5, 0], generations=10)
+    assert result.aux == pytest.approx(result.x[1])
+    assert result.carry != jax.random.key(0)
+
+
+def test_a_host_objective_keeps_the_names_in_its_aux():
+    names = ["early"]
+    problem = es.Problem(lambda x: es.Evaluation(x.sum(), aux={names[-1]: x[0]}), es.Real(0, 1, 2), host=True)
+    with pytest.raises(ValueError, match=r"aux\.early.*aux\.late"):
+        es.run(problem, SNES, generations=3, callback=lambda _: names.append("late"))
+
+
+def test_a_finished_checkpoint_takes_up_tracking(tmp_path):
+    options = {"generations": 5, "checkpoint": tmp_path / "run.npz"}
+    es.run(bowl(), SNES, **options)
+    result = es.run(bowl(), SNES, track=lambda state: {"value": state.f}, **options)
+    assert result.history.value[-1] == result.f

@@ -1,5 +1,6 @@
 """What an evaluation gives besides its score: `aux`, and the values of named constraints."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -44,6 +45,13 @@ class Extras(NamedTuple):
     def skeleton(self) -> tuple[Any, ...]:
         """What `of` takes."""
         return self.structure.unflatten(self.order)
+
+    @property
+    def names(self) -> list[str]:
+        """Each array's path, the same for a named tuple as for the dict that a file makes of it."""
+        paths = {place: path for path, place in jax.tree.leaves_with_path(dict(zip(PARTS, self.skeleton, strict=True)))}
+        names = (jax.tree_util.keystr(paths[place], simple=True, separator=".") for place in sorted(paths))
+        return [re.sub(r"\W+", ".", name).strip(".") for name in names]
 
     def arrays(self, values: Evaluation | None, rows: int, are_means: bool) -> list[Array]:
         """A batch's extras, or blanks if it has none. Means are floats."""

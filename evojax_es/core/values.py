@@ -56,6 +56,23 @@ def widen_failures(values: Evaluation, objectives: int) -> Evaluation:
     return values
 
 
+def join(chunks: Sequence[Evaluation]) -> Evaluation:
+    """One batch. A chunk that failed as a whole need not have the form of the others."""
+    model = next((chunk for chunk in chunks if np.isfinite(chunk.objectives).any()), chunks[0])
+
+    def formed(chunk: Evaluation) -> Evaluation:
+        if np.isfinite(chunk.objectives).any() or _form(chunk, axes=1) == _form(model, axes=1):
+            return chunk
+        return jax.tree.map(lambda part: blank((len(chunk.objectives), *part.shape[1:]), part.dtype, np), model)
+
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(formed, chunks))
+
+
+def _form(values: Evaluation, axes: int = 0) -> tuple[Any, list[tuple[int, ...]]]:
+    arrays, structure = jax.tree.flatten(values)
+    return structure, [array.shape[axes:] for array in arrays]
+
+
 def _is_more_than_a_number(row: Any) -> bool:
     return isinstance(row, Evaluation | list | tuple | dict) or (isinstance(row, np.ndarray) and row.ndim > 0)
 
@@ -63,18 +80,14 @@ def _is_more_than_a_number(row: Any) -> bool:
 def _stack(rows: Sequence[Evaluation]) -> Evaluation:
     """A failed candidate need not have the form of the others: a bare NaN will do."""
 
-    def form(row: Evaluation) -> tuple[Any, list[tuple[int, ...]]]:
-        arrays, structure = jax.tree.flatten(row)
-        return structure, [array.shape for array in arrays]
-
     def has_failed(row: Evaluation) -> bool:
         return isinstance(row.objectives, np.ndarray) and not np.isfinite(row.objectives).any()
 
     model = next((row for row in rows if not has_failed(row)), rows[0])
-    failure, usual = jax.tree.map(lambda part: blank(part.shape, part.dtype, np), model), form(model)
-    if odd := [row for row in rows if form(row) != usual and not has_failed(row)]:
+    failure, usual = jax.tree.map(lambda part: blank(part.shape, part.dtype, np), model), _form(model)
+    if odd := [row for row in rows if _form(row) != usual and not has_failed(row)]:
         raise ValueError(f"every candidate's values must have one form, got {model} and {odd[0]}")
-    rows = [row if form(row) == usual else failure for row in rows]
+    rows = [row if _form(row) == usual else failure for row in rows]
     is_on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(rows))
     return jax.tree.map(lambda *arrays: (jnp if is_on_device else np).stack(arrays), *rows)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from evojax_es.core.comparison import Evaluation
+from evojax_es.core.comparison import Evaluation, where
 from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
@@ -83,7 +83,10 @@ class Evaluator(Node):
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
         """The carry after a generation with these values."""
-        return self.updates[len(values.objectives)](carry, values.aux) if self.updates else carry
+        if not self.updates:
+            return carry
+        new = self.updates[len(values.objectives)](carry, carries.mended(values))
+        return where(carries.succeeded(values).any(), new, carry)
 
 
 def _map_chunks(function: Callable[[Any], Any], batch: Any, size: int) -> Any:

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from evojax_es.core.arrays import is_key
 from evojax_es.core.comparison import Evaluation
 from evojax_es.core.layout import Layout
 from evojax_es.core.problem import Problem, check_rows
-from evojax_es.core.values import as_evaluation, widen_failures
+from evojax_es.core.values import as_evaluation, join, widen_failures
 from evojax_es.evaluation import carries, workers
 from evojax_es_kernels import random
 
@@ -76,15 +77,16 @@ class HostEvaluator(NamedTuple):
         parts = [as_evaluation(part) for part in self._map(call, [batch(chunk) for chunk in chunks])]
         for part, chunk in zip(parts, chunks, strict=True):
             check_rows(part, len(rows[chunk]))
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts) if parts[1:] else parts[0]
+        return join(parts) if parts[1:] else parts[0]
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
         """The carry after a generation. A failed candidate may have no `aux`, so it is left out."""
         if self.problem.update is None:
             return carry
-        is_valid = ~np.isnan(values.objectives.reshape(len(values.objectives), -1)).any(axis=1)
+        is_valid = carries.succeeded(values)
         aux = jax.tree.map(lambda array: array[is_valid], values.aux)
-        return carries.updated(self.problem, jax.tree.map(np.array, carry), aux) if is_valid.any() else carry
+        copy = jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.array(leaf), carry)
+        return carries.updated(self.problem, copy, aux) if is_valid.any() else carry
 
 
 def _repeated(value: Any, rows: int) -> Any:

@@ -32,6 +32,11 @@ class Pause(NamedTuple):
     is_shown: Any  # whether the result so far will be looked at, so that its last generation must be tracked
 
 
+class _Loop(NamedTuple):
+    runs: Runs
+    done: Array  # generations since the host called
+
+
 def _each(function: Callable[..., Any], is_a_block: bool, in_turn: bool = False) -> Callable[..., Any]:
     """A function of one run, for a block."""
     if is_a_block and in_turn:
@@ -77,16 +82,16 @@ def advance(
     def must_track(runs: Runs) -> Array:
         return tracking.is_pending(runs, pause.is_shown if pause else False).any()
 
-    def goes_on(phases: range, carry: tuple[Runs, Array]) -> Array:
-        runs, done = carry
+    def goes_on(phases: range, loop: _Loop) -> Array:
+        runs, done = loop
         lowest = due(runs.progress).min()
         is_due = (phases.start <= lowest) & (lowest < phases.stop) & (done < pause.steps if pause else True)
         return is_due & ~must_track(runs) if tracker else is_due
 
-    def one_generation(index: int, carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
-        runs, done = carry
+    def one_generation(index: int, loop: _Loop) -> _Loop:
+        runs, done = loop
         earliest = jnp.min(jnp.where(due(runs.progress) == index, runs.progress.generation, ENDLESS - 1))
-        is_wanted = job.on_cpu or goes_on(range(index, index + 1), carry)
+        is_wanted = job.on_cpu or goes_on(range(index, index + 1), loop)
 
         def one(algorithm: Algorithm, runs: Runs) -> Runs:
             progress, log = runs
@@ -97,26 +102,27 @@ def advance(
             was_made = is_wanted & (due(progress) == index) & (progress.generation == earliest if in_step else True)
             return Runs(where(was_made, new, progress), log.write(new, number, was_made))
 
-        return _each(one, is_a_block)(algorithm, runs), jnp.minimum(done, ENDLESS - 1) + jnp.int32(is_wanted)
+        return _Loop(_each(one, is_a_block)(algorithm, runs), jnp.minimum(done, ENDLESS - 1) + jnp.int32(is_wanted))
 
-    def generations(index: int, carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
+    def generations(index: int, loop: _Loop) -> _Loop:
         if job.on_cpu:
-            return one_generation(index, carry)
+            return one_generation(index, loop)
         # An accelerator waits for the host at each test of an open loop. Runs that end meanwhile stand still.
-        return lax.fori_loop(0, GENERATIONS_UNCHECKED, lambda _, carry: one_generation(index, carry), carry)
+        return lax.fori_loop(0, GENERATIONS_UNCHECKED, lambda _, loop: one_generation(index, loop), loop)
 
-    def each_phase(carry: tuple[Runs, Array]) -> tuple[Runs, Array]:
+    def each_phase(loop: _Loop) -> _Loop:
         for index in stage:
-            carry = lax.while_loop(partial(goes_on, range(index, index + 1)), partial(generations, index), carry)
+            loop = lax.while_loop(partial(goes_on, range(index, index + 1)), partial(generations, index), loop)
         if tracker is None:
-            return carry
-        return lax.cond(must_track(carry[0]), partial(track, tracker, job), lambda runs: runs, carry[0]), carry[1]
+            return loop
+        runs = lax.cond(must_track(loop.runs), partial(track, tracker, job), lambda runs: runs, loop.runs)
+        return _Loop(runs, loop.done)
 
-    def has_work(carry: tuple[Runs, Array]) -> Array:
-        return goes_on(stage, carry) | must_track(carry[0]) if tracker else goes_on(stage, carry)
+    def has_work(loop: _Loop) -> Array:
+        return goes_on(stage, loop) | must_track(loop.runs) if tracker else goes_on(stage, loop)
 
-    carry = runs, jnp.int32(0)
-    return (lax.while_loop(has_work, each_phase, carry) if tracker or len(stage) > 1 else each_phase(carry))[0]
+    loop = _Loop(runs, jnp.int32(0))
+    return (lax.while_loop(has_work, each_phase, loop) if tracker or len(stage) > 1 else each_phase(loop)).runs
 
 
 @compiled()
@@ -137,7 +143,7 @@ def evaluate_again(job: Job, evaluator: Evaluator, repeat: Array, runs: Runs) ->
 
 @compiled()
 def first_request(algorithm: Algorithm, job: Job, seed_words: Array) -> tuple[Array, Request]:
-    """`starting.first_request`."""
+    """Each run's key and first candidates."""
     return _each(lambda a, s: starting.first_request(a, job, s), seed_words.ndim > 1)(algorithm, seed_words)
 
 
@@ -149,20 +155,20 @@ def evaluate(evaluator: Evaluator, job: Job, request: Request) -> Evaluation:
 
 @compiled()
 def begin(algorithm: Algorithm, job: Job, words: Array, request: Request, values: Evaluation) -> Runs:
-    """`starting.begin`."""
+    """The runs that have learned those values."""
     one = _each(lambda a, *rest: starting.begin(a, job, *rest), words.ndim > 1, _in_turn(algorithm, job))
     return one(algorithm, words, request, values)
 
 
 @compiled()
 def answer_request(job: Job, runs: Runs, repeat: Array) -> Request:
-    """`finishing.answer_request`."""
+    """Each run's answer, to be evaluated again."""
     return _each(lambda progress: finishing.answer_request(job, progress, repeat), runs.is_a_block)(runs.progress)
 
 
 @compiled()
 def average_in(job: Job, runs: Runs, repeat: Array, values: Evaluation) -> Runs:
-    """`finishing.average_in`."""
+    """The runs with those values in the mean score of their answers."""
     one = _each(lambda progress, values: finishing.average_in(job, progress, repeat, values), runs.is_a_block)
     return runs._replace(progress=one(runs.progress, values))
 
@@ -172,31 +178,31 @@ def average_in(job: Job, runs: Runs, repeat: Array, values: Evaluation) -> Runs:
 
 @compiled()
 def close(algorithm: Algorithm, job: Job, evaluator: Evaluator, tracker: Traced | None, runs: Runs) -> Runs:
-    """`finishing.close`, and the last generation tracked again."""
+    """The runs after their closing phases, such as polishing, with the last generation tracked again."""
     runs = _each(lambda a, r: finishing.close(a, job, evaluator, r), runs.is_a_block)(algorithm, runs)
     return track(tracker, job, runs) if tracker else runs
 
 
 @compiled()
 def track(tracker: Traced, job: Job, runs: Runs) -> Runs:
-    """`tracking.track`."""
+    """The runs with their latest generation tracked."""
     return _each(partial(tracking.track, tracker, job), runs.is_a_block)(runs)
 
 
 @compiled("phases")
 def with_room(algorithm: Algorithm, job: Job, runs: Runs, phases: int) -> Runs:
-    """`starting.with_room`."""
+    """The runs with room for so many phases."""
     return _each(lambda a, r: starting.with_room(a, job, r, phases), runs.is_a_block)(algorithm, runs)
 
 
 @compiled("phases")
 def blank(algorithm: Algorithm, job: Job, seed_words: Array, phases: int) -> Runs:
-    """`starting.blank`."""
+    """Runs made without the objective, for their shapes."""
     return _each(lambda a, s: starting.blank(a, job, s, phases), seed_words.ndim > 1)(algorithm, seed_words)
 
 
 @compiled()
 def reconsider(algorithm: Algorithm, job: Job, runs: Runs) -> Runs:
-    """`generation.reconsider`."""
+    """The runs under limits that may have changed."""
     one = _each(lambda a, progress: generation.reconsider(a.phase(0), job, progress), runs.is_a_block)
     return runs._replace(progress=one(algorithm, runs.progress))

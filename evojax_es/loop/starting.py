@@ -35,8 +35,18 @@ def _carry(job: Job, earlier: Earlier) -> Any:
     """The earlier one goes on, unless this problem brings another than that began with."""
     if earlier.carry is None:
         return job.carry
-    is_same = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.all((a == b) | (a != a)), earlier.first_carry, job.carry))
-    return where(jnp.array(is_same, bool).all(), earlier.carry, job.carry)
+    return where(_are_equal(earlier.first_carry, job.carry), earlier.carry, job.carry)
+
+
+def _are_equal(old: Any, new: Any) -> Array:
+    """Floats are compared in 32 bits, since the two runs may differ in precision."""
+
+    def equal(a: Array, b: Array) -> Array:
+        if jnp.issubdtype(a.dtype, jnp.floating):
+            return jnp.array_equal(a.astype(jnp.float32), b.astype(jnp.float32), equal_nan=True)
+        return jnp.all(a == b)
+
+    return jnp.array(jax.tree.leaves(jax.tree.map(equal, old, new)), bool).all()
 
 
 def begin(algorithm: Algorithm, job: Job, words: Array, request: Request, values: Evaluation) -> Runs:
@@ -62,7 +72,8 @@ def _rescored(job: Job, earlier: Earlier, again: Population) -> tuple[Any, Popul
     old, new = ([one.score.objectives, one.score.total_violation] for one in (earlier.answer, answer))
     tolerance = _ROUNDING_ERRORS * float(jnp.finfo(new[0].dtype).eps)
     agrees = [jnp.isclose(a, b, rtol=tolerance, atol=0).all() for a, b in zip(old, new, strict=True)]
-    is_same = agrees[0] & agrees[1] & (not task.stochastic and not earlier.is_another_form)
+    is_same = agrees[0] & agrees[1] & _are_equal(earlier.answer.variables, answer.variables)
+    is_same &= not task.stochastic and not earlier.is_another_form
 
     def forget(node: Any) -> Any:
         if isinstance(node, Score):
@@ -77,9 +88,15 @@ def _rescored(job: Job, earlier: Earlier, again: Population) -> tuple[Any, Popul
         equal = jax.tree.leaves(jax.tree.map(jnp.equal, known.variables, node.variables))
         return node.replace(score=where(jnp.concatenate(equal, axis=-1).all(axis=-1), known.score, score))
 
-    search = jax.tree.map(forget, earlier.search, is_leaf=lambda node: isinstance(node, Population | Score))
-    kept = earlier.search, earlier.answer.with_extras(answer.score.extras)
-    return where(is_same, kept, (search, answer))
+    def keep(old: Any, new: Any) -> Any:
+        return old.with_extras(new.score.extras) if isinstance(old, Population) else old
+
+    def is_scored(node: Any) -> bool:
+        return isinstance(node, Population | Score)
+
+    forgotten = jax.tree.map(forget, earlier.search, is_leaf=is_scored), answer
+    kept = jax.tree.map(keep, (earlier.search, earlier.answer), forgotten, is_leaf=is_scored)
+    return where(is_same, kept, forgotten)
 
 
 def blank(algorithm: Algorithm, job: Job, seed_words: Array, phases: int) -> Runs:

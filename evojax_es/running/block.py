@@ -11,6 +11,7 @@ import numpy as np
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.arrays import map_arrays, on_host
 from evojax_es.core.comparison import Evaluation
+from evojax_es.core.extras import Extras
 from evojax_es.evaluation.compiled import Request
 from evojax_es.evaluation.tracing import Traced
 from evojax_es.loop import lockstep, tracking
@@ -18,6 +19,7 @@ from evojax_es.loop.budget import ENDLESS
 from evojax_es.loop.job import Job, Runs
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
+from evojax_es.running.earlier import earlier_for
 from evojax_es.running.programs import Programs, programs_for, signature
 from evojax_es.running.setup import Setup
 
@@ -70,6 +72,14 @@ class Block:
         """Run a program that takes none of the user's functions."""
         with self.setup.context():
             return self.programs.of(function).call(*arguments)
+
+    def expect(self, extras: Extras | None) -> None:
+        """Make room for a host objective's extras, whose form was not known when the job was made."""
+        self.job = self.job.replace(task=self.job.task.replace(extras=extras))
+        if self.setup.state:
+            with self.setup.context():
+                earlier = earlier_for(self.algorithm, self.job.replace(earlier=None), self.setup.state)
+            self.job = self.job.replace(earlier=earlier)
 
     def start(self) -> Runs:
         """The runs with their first candidates evaluated."""

@@ -121,10 +121,10 @@ class CompiledBlock(Block):
             stage = next(stage for stage in self.algorithm.stages if phase < stage.stop)
             runs = self._whole(self._placed(self.enter(self._placed(runs), stage.stop)))
             self.tracker = self._placed(self.tracker)
-            self._loop, self._pace = (
-                self._prepare_loop(runs, stage),
-                self._pace * (self._loop is None and not stage.start),
-            )
+            if self._loop or stage.start:
+                # A later stage has larger populations.
+                self._pace = 0.0
+            self._loop = self._prepare_loop(runs, stage)
             self._check_fits(self._loop.program)
         return runs
 

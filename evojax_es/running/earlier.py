@@ -9,14 +9,15 @@ import numpy as np
 
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.arrays import by_path
-from evojax_es.core.fields import refusal
+from evojax_es.core.fields import is_traced, refusal
 from evojax_es.core.state import State
 from evojax_es.loop import lockstep
 from evojax_es.loop.job import Earlier, Job
 from evojax_es.storage import templates
 
-# A score has these only for some problems.
-_OPTIONAL = re.compile(r"\.(violation|remainder|extras\[\d+\])$")
+# A search has these only for some problems.
+_OPTIONAL = re.compile(r"\.(violation|remainder|extras\[\d+\])$|\.incumbent\b")
+_BOUND = re.compile(r"\.task\.layout\.spaces.*\.(low|high)$")
 
 
 def arrays_of(state: Any) -> dict[str, Any]:
@@ -42,11 +43,23 @@ def earlier_for(algorithm: Algorithm, job: Job, stored: dict[str, Any]) -> Earli
             "state must be one run's, of this space and of this algorithm, such as that result's .algorithm: at "
             f"{path} it has {found.get(path, 'nothing')}, where this has {wanted.get(path, 'nothing')}"
         )
+    _check_bounds(by_path(job.task), stored)
     filled, carries = templates.overlay(template, stored), {"carry": job.carry, "first_carry": job.carry}
     has_carry = all(np.shape(stored.get(path, [[]])) == one.shape for path, one in _as_fields(carries).items())
     carry, first = (templates.overlay(job.carry, stored, f".{name}") if has_carry else None for name in carries)
     is_another_form = job.task.constrained != (".answer.score.violation" in stored)
     return Earlier(filled.key, filled.search, filled.answer, carry, first, is_another_form)
+
+
+def _check_bounds(task: dict[str, Any], stored: dict[str, Any]) -> None:
+    """The members and steps of a search belong to its box."""
+    for path in filter(_BOUND.match, stored):
+        old, new = stored[path], task.get(path.removeprefix(".task"), np.nan)
+        if not (is_traced(old) or is_traced(new) or np.allclose(old, new, rtol=1e-6, atol=0)):
+            raise ValueError(
+                f"state must be of this space, but it had the bound {old} where this has {new}: in other bounds, "
+                "start from x0"
+            )
 
 
 def _as_fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -99,10 +99,12 @@ class HostBlock(Block):
         old, new = self.job.task.extras, Extras.found_in(values, 1)
         if new is None or new == old:
             return False
-        if old and old.shapes != new.shapes:
-            raise ValueError(f"aux and named constraints must keep their shapes {old.shapes}, got {new.shapes}")
+        if old and (old.shapes != new.shapes or old.names != new.names):
+            before, now = (dict(zip(one.names, one.shapes, strict=True)) for one in (old, new))
+            raise ValueError(f"aux and named constraints must keep their shapes and names {before}, got {now}")
         new = new._replace(dtypes=tuple(map(np.promote_types, old.dtypes, new.dtypes))) if old else new
-        self.job = self.job.replace(task=self.job.task.replace(extras=new))
+        if new != old:
+            self.expect(new)
         return new != old
 
     def _wait(self, runs: Runs, phase: int) -> None:

@@ -59,7 +59,8 @@ class Scheduler:
             len(workers), self._file.content["blocks"] if self._file and self._file.content else []
         )
         # Blocks take turns, and each gets an equal share of the time.
-        self._seconds = plan.setup.seconds / -(-len(self._blocks) // len(workers))
+        self._turns = -(-len(self._blocks) // len(workers))
+        self._seconds = plan.setup.seconds / self._turns
         self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their places
         if self._with_others:
             owners = [workers[index % len(workers)].process_index for index in range(len(self._blocks))]
@@ -106,9 +107,15 @@ class Scheduler:
             ended = {block for block in self._blocks if block.result}
             self._work_off(until)
             is_reached = any(block.generations().max() >= until for block in self._blocks if block not in ended)
-            if is_reached and callback(wrap(self._all_started(), Status.RUNNING)):
-                for block in self._blocks:
-                    block.is_halted = block.result is None
+            if not is_reached:
+                continue
+            so_far, before = wrap(self._all_started(), Status.RUNNING), time.perf_counter()
+            is_halted = bool(callback(so_far))
+            share = (time.perf_counter() - before) / self._turns
+            for block in self._blocks:
+                if block.result is None:
+                    block.is_halted, block.seconds_spent = is_halted, block.seconds_spent + share
+            if is_halted:
                 return
 
     def _work_off(self, until: int) -> None:

@@ -42,7 +42,7 @@ def restore(block: Block, stored: dict[str, Any]) -> None:
         raise tracking.lost(resume["tracked"])
     if setup.problem.host and resume["extras"]:
         skeleton, arrays = resume["extras"]
-        block.job = block.job.replace(task=block.job.task.replace(extras=Extras.of(skeleton, arrays, 0)))
+        block.expect(Extras.of(skeleton, arrays, 0))
     blank = block.blank(phases=resume["phases"], tracked=resume["tracked"])
     with setup.context():
         like = jax.eval_shape(lockstep.finish, block.algorithm, block.job, None, block.seed_words, blank)
@@ -51,7 +51,7 @@ def restore(block: Block, stored: dict[str, Any]) -> None:
     search = {_IN_THE_RESULT + path: leaf for path, leaf in by_path(result.state.search).items()}
     runs = block.runs = templates.overlay(blank, books | search)
     block.seconds_spent = resume["seconds"]
-    if resume["ended_under"] == repr(setup.budget):
+    if resume["ended_under"] == repr(setup.budget) and (resume["tracked"] or setup.track is None):
         block.result = result
         return
     for index, name in enumerate(("evaluations", "generations")):
