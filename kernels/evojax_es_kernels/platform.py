@@ -44,16 +44,26 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _UNTRANSFORMED
 
 
-@contextlib.contextmanager
-def unchecked() -> Iterator[None]:
+def unchecked() -> contextlib.AbstractContextManager[None]:
     """Without the checks that users turn on for their own code. Ours holds NaN and inf, and takes NumPy arrays."""
+    # Turning them off is slow beside a small generation.
+    return _without_checks() if _has_checks() else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _without_checks() -> Iterator[None]:
     with jax.debug_nans(False), jax.debug_infs(False), jax.transfer_guard("allow"):
         yield
 
 
 def _has_checks() -> bool:
     config: Any = jax.config
-    return config.jax_debug_nans or config.jax_debug_infs or config.jax_transfer_guard_host_to_device is not None
+    guards = (
+        config.jax_transfer_guard_host_to_device,
+        config.jax_transfer_guard_device_to_device,
+        config.jax_transfer_guard_device_to_host,
+    )
+    return config.jax_debug_nans or config.jax_debug_infs or any(guard not in (None, "allow") for guard in guards)
 
 
 @functools.cache
@@ -98,9 +108,6 @@ def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            # Entering a context would cost a tenth of a small step.
-            if not _has_checks():
-                return current(not is_tracing())(*args, **kwargs)
             with unchecked():
                 return current(not is_tracing())(*args, **kwargs)
 
