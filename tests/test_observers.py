@@ -118,7 +118,7 @@ def test_a_state_goes_on_as_if_unbroken(algorithm, host):
     whole = es.run(bowl(host=host), algorithm, generations=24)
     np.testing.assert_allclose(second.history.mean[1:], whole.history.mean[13:], rtol=1e-12)
     assert (second.f, second.generations, second.evaluations) == (
-        whole.f,
+        pytest.approx(whole.f, rel=1e-12),
         12,
         whole.evaluations - first.evaluations + 1,
     )

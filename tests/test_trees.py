@@ -11,6 +11,7 @@ from scipy import stats
 import evojax_es as es
 from evojax_es.algorithms.genetic import trees
 from evojax_es.algorithms.genetic.base import Members
+from evojax_es.evaluation import precision
 from evojax_es_kernels import random
 
 KEY = jax.random.key(5)
@@ -75,7 +76,7 @@ def test_crossover_exchanges_subtrees_that_fit():
 
 def test_each_method_selects_what_its_name_says():
     """Eleven individuals, of whom the first chooses one in ten. Individual k has value k and 3k mod 11 ones."""
-    task, _ = es.problems.onemax(10).prepare()
+    task = precision.prepare(es.problems.onemax(10)).task
     algorithm, values = es.SASADIPS(11).resolve(task), jnp.arange(11.0)
     chromosomes = es.bits.pack(np.arange(10) < (3 * np.arange(11) % 11)[:, None])
 
