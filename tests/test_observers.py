@@ -117,8 +117,8 @@ def test_a_state_goes_on_as_if_unbroken(algorithm, host):
     second = es.run(bowl(host=host), algorithm, state=first.state, generations=12)
     whole = es.run(bowl(host=host), algorithm, generations=24)
     np.testing.assert_allclose(second.history.mean[1:], whole.history.mean[13:], rtol=1e-12)
-    assert (second.f, second.generations, second.evaluations) == (
-        pytest.approx(whole.f, rel=1e-12),
+    assert (float(second.f), second.generations, second.evaluations) == (
+        pytest.approx(float(whole.f), rel=1e-12),
         12,
         whole.evaluations - first.evaluations + 1,
     )
