@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
-from evojax_es.evaluation import jaxprs
+from evojax_es.evaluation import interpreter, jaxprs
 
 Place = tuple[int, int]  # the id of an equation or a program, and a position among its operands or its outputs
 Slot = tuple[str, int]  # a dtype, and an index into the floats of that dtype
@@ -54,24 +53,17 @@ class Floats:
 
     def evaluate(self, values: dict[str, Any], program: Any, *inputs: Any) -> list[Any]:
         """Run the program with these values for its floats."""
-        jaxpr, arrays = jaxprs.parts(program)
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*arrays, *inputs], strict=True))
 
-        def read(owner: Any, position: int, atom: Any) -> Any:
-            if not isinstance(atom, Literal):
-                return known[atom]
+        def read(owner: Any, position: int, literal: Literal) -> Any:
             slot = self.slots.get((id(owner), position))
-            return atom.val if slot is None else lax.index_in_dim(values[slot[0]], slot[1], keepdims=False)
+            return literal.val if slot is None else lax.index_in_dim(values[slot[0]], slot[1], keepdims=False)
 
-        for equation in jaxpr.eqns:
-            operands, primitive = [read(equation, *pair) for pair in enumerate(equation.invars)], equation.primitive
-            with equation.ctx.manager:
-                if id(equation) in self.opened:
-                    outputs = _CALLS[primitive.name](partial(self.evaluate, values), equation, operands)
-                else:
-                    outputs = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-            known.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))
-        return [read(jaxpr, *pair) for pair in enumerate(jaxpr.outvars)]
+        def apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+            if id(equation) in self.opened:
+                return interpreter.call(partial(self.evaluate, values), equation, operands)
+            return interpreter.bind(equation, operands)
+
+        return interpreter.run(program, inputs, apply, read)
 
 
 def _is_float(atom: Any) -> bool:
@@ -89,43 +81,4 @@ def _can_open(equation: JaxprEqn) -> bool:
     """A library's own constants never change, and the compiler does better for knowing them."""
     if equation.primitive.name == "jit":
         return not jaxprs.is_from_a_library(equation.params["jaxpr"])
-    if equation.primitive.name == "while" and equation.params["cond_jaxpr"].out_avals[0].shape:
-        return False  # under vmap it has a condition for each row, which `while_loop` does not take
-    return equation.primitive.name in _CALLS and not equation.params.get("branches_platforms")
-
-
-def _jit(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    return evaluate(equation.params["jaxpr"], *operands)
-
-
-def _remat(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    return jax.checkpoint(partial(evaluate, equation.params["jaxpr"]), policy=equation.params["policy"])(*operands)
-
-
-def _cond(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    return lax.switch(operands[0], [partial(evaluate, one) for one in equation.params["branches"]], *operands[1:])
-
-
-def _while(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    params = equation.params
-    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    return lax.while_loop(
-        lambda carry: evaluate(params["cond_jaxpr"], *operands[:first], *carry)[0],
-        lambda carry: evaluate(params["body_jaxpr"], *operands[first:second], *carry),
-        operands[second:],
-    )
-
-
-def _scan(evaluate: Any, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-    fixed, carried = jaxprs.scan_operands(equation)
-
-    def step(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
-        outputs = evaluate(equation.params["jaxpr"], *operands[:fixed], *carry, *rows)
-        return outputs[:carried], outputs[carried:]
-
-    options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
-    carry, stacked = lax.scan(step, operands[fixed : fixed + carried], operands[fixed + carried :], **options)
-    return [*carry, *stacked]
-
-
-_CALLS = {"jit": _jit, "remat2": _remat, "cond": _cond, "while": _while, "scan": _scan}
+    return interpreter.can_call(equation)

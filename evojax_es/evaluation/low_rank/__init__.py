@@ -1,0 +1,1 @@
+"""Calling an unchanged function on weights with low-rank noise, without forming them."""
