@@ -12,6 +12,7 @@ from evojax_es.algorithms.genetic.sasa import SASADIPS, SASAPAS
 from evojax_es.algorithms.growing.gps import GPS
 from evojax_es.algorithms.growing.parameterless import ParameterlessGA
 from evojax_es.algorithms.growing.restarts import Restarts
+from evojax_es.algorithms.islands import Islands
 from evojax_es.algorithms.polish import Polish
 from evojax_es.algorithms.populations.de import DE
 from evojax_es.algorithms.populations.nsga2 import NSGA2
@@ -56,6 +57,7 @@ __all__ = [
     "Evaluation",
     "Integer",
     "Interrupted",
+    "Islands",
     "OnePlusOneES",
     "OpenES",
     "ParameterlessGA",

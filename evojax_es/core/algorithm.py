@@ -28,6 +28,9 @@ _FLOAT64 = {
 # Scores some candidates, for an algorithm that calls the objective itself. Its second argument counts the calls.
 Evaluate = Callable[[Variables, Array], Score]
 
+# Takes a population's members, and gives them back with migrants in some of the rows.
+Exchange = Callable[[Any], Any]
+
 
 class Refined(NamedTuple):
     """What `refine` gives."""
@@ -151,11 +154,21 @@ class Algorithm(Node):
         """
         return search
 
+    @property
+    def steers(self) -> bool:
+        """Whether `steer` may change the state."""
+        return type(self).refocus is not Algorithm.refocus or type(self).steer is not Algorithm.steer
+
     def steer(self, task: Task, search: Any, offspring: Population, best: Population) -> Any:
         """The state after `update`, given the best candidate so far. For one objective without noise."""
-        return (
-            search if type(self).refocus is Algorithm.refocus else plateaus.leave(self, task, search, offspring, best)
-        )
+        return plateaus.leave(self, task, search, offspring, best) if self.steers else search
+
+    def migrate(self, task: Task, search: Any, exchange: Exchange) -> Any:
+        """For `Islands`: the state with its members replaced by `exchange(members)`.
+
+        The members are any pytree with one `Score` in it, in which every array has a row for each member.
+        """
+        raise NotImplementedError
 
     def survivors(self, task: Task, search: Any, latest: Population) -> Population:
         """The answer where best-so-far is none: for several objectives, or (its best row) for a stochastic one."""

@@ -132,7 +132,7 @@ def test_the_budget_is_never_exceeded(algorithm):
     sized = with_sizes(algorithm, 10)
     result = es.run(es.Problem(objective, es.Real(-1, 1, 3), host=True), sized, evaluations=105)
     assert result.evaluations == len(calls) <= 105
-    assert result.evaluations > 93 or result.status == es.Status.EXHAUSTED
+    assert result.evaluations > 105 - max(result.algorithm.batch_size, 12) or result.status == es.Status.EXHAUSTED
     assert result.f == min(np.sum(x**2) for x in calls)
 
 
@@ -159,7 +159,7 @@ def test_a_run_of_a_sweep_does_not_depend_on_the_others(algorithm):
 @pytest.mark.parametrize(("size", "length"), [(2, 1), (3, 31), (7, 33)])
 @with_ask_and_tell
 def test_tiny_populations_on_odd_numbers_of_bits_or_one_real(algorithm, size, length):
-    if isinstance(algorithm, es.DE) and size < 4:
+    if isinstance(algorithm.innermost, es.DE) and size < 4:
         with pytest.raises(ValueError, match=f"DE.population must be a whole number of at least 4, got {size}"):
             with_sizes(algorithm, size)
         return

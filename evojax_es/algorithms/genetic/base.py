@@ -10,6 +10,7 @@ from evojax_es import mutation, recombination
 from evojax_es.algorithms.genetic.coding import Coding
 from evojax_es.algorithms.optimizers import scheduled
 from evojax_es.algorithms.populations.base import Populated
+from evojax_es.core.algorithm import Exchange
 from evojax_es.core.comparison import Population, Score, take
 from evojax_es.core.fields import choice, count, function, number, refusal
 from evojax_es.core.layout import KINDS
@@ -72,6 +73,9 @@ class Genetic(Populated):
     def update(self, task: Task, search: GeneticState, offspring: Population, notes: Array) -> GeneticState:
         survivors = self.survive(search.members, Members(notes, offspring.score))
         return search.replace(members=survivors, generation=search.generation + 1)
+
+    def migrate(self, task: Task, search: GeneticState, exchange: Exchange) -> GeneticState:
+        return search.replace(members=exchange(search.members))
 
     def survivors(self, task: Task, search: GeneticState, latest: Population) -> Population:
         return Population(self.coding(task).decode(search.members.chromosomes), search.members.score)

@@ -9,6 +9,7 @@ from jax import Array, lax
 from evojax_es import selection, som
 from evojax_es.algorithms.genetic.base import GeneticState, Members
 from evojax_es.algorithms.genetic.ga import TournamentGenetic
+from evojax_es.core.algorithm import Exchange
 from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import choice, count, function, number, refusal
 from evojax_es.core.node import Node
@@ -138,6 +139,11 @@ class GASOM(TournamentGenetic):
         chromosomes, live = notes
         admitted = self._admit(task, search, Members(chromosomes, offspring.score), live)
         return admitted.replace(generation=search.generation + 1)
+
+    def migrate(self, task: Task, search: Any, exchange: Exchange) -> Any:
+        members, rank_sums = exchange((search.members, search.rank_sums))
+        # Each island has a map of its own.
+        return search.replace(members=members, rank_sums=rank_sums, neurons=_neurons(search.map, members.chromosomes))
 
     def _admit(self, task: Task, search: GASOMState, new: Members, live: Array) -> GASOMState:
         """Enter evaluated chromosomes in the tables. Of them and the population, the best rank sums survive."""

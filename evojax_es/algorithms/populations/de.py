@@ -9,6 +9,7 @@ from evojax_es import selection
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.optimizers import scheduled
 from evojax_es.algorithms.populations.base import Populated
+from evojax_es.core.algorithm import Exchange
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import choice, count, function, number
 from evojax_es.core.node import Node
@@ -56,6 +57,10 @@ class DE(Populated):
         replaces = offspring.score.no_worse_than(search.score)
         points, score = where(replaces, (notes, offspring.score), (search.points, search.score))
         return DEState(points, score, search.generation + 1)
+
+    def migrate(self, task: Task, search: DEState, exchange: Exchange) -> DEState:
+        points, score = exchange((search.points, search.score))
+        return search.replace(points=points, score=score)
 
     def survivors(self, task: Task, search: DEState, latest: Population) -> Population:
         return Population(Box(task.layout).decode(search.points), search.score)

@@ -10,6 +10,7 @@ from evojax_es import mutation, recombination
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.optimizers import scheduled
 from evojax_es.algorithms.populations.base import Populated, best_of
+from evojax_es.core.algorithm import Exchange
 from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import function, number
 from evojax_es.core.layout import KINDS, Variables
@@ -74,6 +75,9 @@ class NSGA2(Populated):
 
     def update(self, task: Task, search: NSGA2State, offspring: Population, notes: None) -> NSGA2State:
         return NSGA2State(best_of(join(offspring, search.members), self.population), search.generation + 1)
+
+    def migrate(self, task: Task, search: NSGA2State, exchange: Exchange) -> NSGA2State:
+        return search.replace(members=best_of(exchange(search.members), self.population))
 
     def survivors(self, task: Task, search: NSGA2State, latest: Population) -> Population:
         return search.members

@@ -5,6 +5,7 @@ from jax import Array
 
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.populations.base import Populated
+from evojax_es.core.algorithm import Exchange
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.fields import count, number
 from evojax_es.core.node import Node
@@ -49,6 +50,9 @@ class PSO(Populated):
         bests, score = where(improved, (notes, offspring.score), (search.bests, search.score))
         # The velocity is the move really made, so a wall takes some of it.
         return Swarm(notes, notes - search.positions, bests, score)
+
+    def migrate(self, task: Task, search: Swarm, exchange: Exchange) -> Swarm:
+        return exchange(search)
 
     def survivors(self, task: Task, search: Swarm, latest: Population) -> Population:
         return Population(Box(task.layout).decode(search.bests), search.score)

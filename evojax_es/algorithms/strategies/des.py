@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from evojax_es.algorithms.strategies import steps
-from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.algorithm import Algorithm, Exchange
 from evojax_es.core.comparison import Population, take, where
 from evojax_es.core.fields import count, number
 from evojax_es.core.layout import Variables
@@ -77,6 +78,9 @@ class DES(Algorithm):
         rate = (1 - smoothing) * search.success_rate + smoothing * successes
         step = search.step * jnp.exp((rate - target) / (damping * (1 - target)))
         return DESState(parent, steps.limit(step, task.layout), scales, path, rate)
+
+    def migrate(self, task: Task, search: DESState, exchange: Exchange) -> DESState:
+        return take(exchange(jax.tree.map(lambda array: array[None], search)), 0)
 
     def survivors(self, task: Task, search: DESState, latest: Population) -> Population:
         return search.parent.as_batch()

@@ -11,7 +11,7 @@ from jax import Array
 from evojax_es import mutation, recombination, selection
 from evojax_es.algorithms.populations.base import best_of
 from evojax_es.algorithms.strategies import steps
-from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.algorithm import Algorithm, Exchange
 from evojax_es.core.comparison import Population, join, take
 from evojax_es.core.fields import choice, count, number
 from evojax_es.core.layout import KINDS, Layout, Variables
@@ -141,6 +141,9 @@ class MMES(Algorithm):
             limits = (factors.min(), 1) if self.single_step else (factors, task.layout.widening)
             new_steps["real"] = steps.stretched(new_steps["real"], *limits)
         return Individuals(copies, new_steps, jnp.zeros_like(search.age))
+
+    def migrate(self, task: Task, search: Individuals, exchange: Exchange) -> Individuals:
+        return exchange(search)
 
     def survivors(self, task: Task, search: Individuals, latest: Population) -> Population:
         return search.population

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from evojax_es.algorithms.strategies import steps
-from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.algorithm import Algorithm, Exchange
 from evojax_es.core.comparison import Population, where
 from evojax_es.core.fields import number
 from evojax_es.core.layout import Variables
@@ -44,6 +44,10 @@ class OnePlusOneES(Algorithm):
         # The 1/5 rule: σ ← σ·exp((success − 1/5)/√(n+1))
         step = search.step * jnp.exp((success.astype(float) - 1 / 5) / math.sqrt(task.layout.count() + 1))
         return OnePlusOneState(where(success, offspring, search.parent), steps.limit(step, task.layout))
+
+    def migrate(self, task: Task, search: OnePlusOneState, exchange: Exchange) -> OnePlusOneState:
+        parent, step = exchange((search.parent, search.step[None]))
+        return OnePlusOneState(parent, step[0])
 
     def survivors(self, task: Task, search: OnePlusOneState, latest: Population) -> Population:
         return search.parent

@@ -1,0 +1,212 @@
+"""The island model: populations that evolve apart, and now and then send their best around a ring."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from evojax_es import selection
+from evojax_es.algorithms.populations.de import DE
+from evojax_es.core import step
+from evojax_es.core.algorithm import Algorithm, Wrapper, catalogue, inner_algorithm
+from evojax_es.core.comparison import Population, Score, join, take
+from evojax_es.core.fields import count, number, refusal
+from evojax_es.core.node import Node
+from evojax_es.core.state import Batch
+from evojax_es.core.task import Task
+from evojax_es_kernels import ordering, random
+
+
+class Island(Node):
+    """One population."""
+
+    search: Any  # the inner algorithm's state
+    incumbent: Population | None  # its best so far, if the inner algorithm goes back there from a plateau
+
+
+class IslandsState(Node):
+    """The state of `Islands`."""
+
+    islands: Island  # every array has a leading axis of islands
+    waited: Array  # generations since the last migration
+
+
+class Islands(Wrapper):
+    """Several populations of one algorithm, whose best members migrate around a ring.
+
+    A generation is one of every island, so a batch has the first island's candidates, then the second's, and so on.
+    A migrant is a copy, with all that belongs to it, such as its step sizes. It replaces one of the next island's
+    worst members if it is better. For example, `Islands(DE(population=20), islands=8, every=50)`.
+    """
+
+    has_phases = False
+
+    inner: Algorithm = inner_algorithm(DE(), "The algorithm of each island. Its population is that of one island.")
+    islands: int = count(4, "The number of populations.")
+    every: float = number(25, "Generations between two migrations; inf for none.", at_least=1, infinite=True)
+    migrants: int = count(1, "The best members that each island sends to the next.", at_least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not _can_migrate(type(self.inner)):
+            fitting = ", ".join(name for name, kind in catalogue().items() if _can_migrate(kind))
+            raise ValueError(
+                f"Islands needs an algorithm that keeps one population of fixed size, which {type(self.inner).__name__} "
+                f"does not; these do: {fitting}, and your own if it has a method migrate"
+                + ". Restarts and Polish go outside, as in Restarts(Islands(DE()))"
+                * isinstance(self.inner, Wrapper)
+            )
+
+    def resolve(self, task: Task) -> Self:
+        resolved = super().resolve(task)
+        if self.migrants > (members := resolved.inner.initial_size):
+            raise refusal("Islands.migrants", self.migrants, f"at most an island's population, {members}")
+        return resolved
+
+    @property
+    def in_turn(self) -> bool:  # type: ignore[override]
+        return self.inner.in_turn
+
+    @property
+    def ends_when_idle(self) -> bool:  # type: ignore[override]
+        return self.inner.ends_when_idle
+
+    @property
+    def batch_size(self) -> int:
+        return self.islands * self.inner.batch_size
+
+    @property
+    def initial_size(self) -> int:
+        return self.islands * self.inner.initial_size
+
+    @property
+    def population_size(self) -> int | None:
+        return self.inner.population_size
+
+    def resized(self, size: int) -> Self:
+        return self.replace(inner=self.inner.resized(size))
+
+    def for_budget(self, evaluations: int | None) -> Self:
+        return super().for_budget(evaluations and max(evaluations // self.islands, 1))
+
+    def prepare(self, key: Array, task: Task) -> Any:
+        return _each(task, lambda key: self.inner.prepare(key, task), random.split(key, self.islands))
+
+    def start(self, task: Task, population: Population, prepared: Any = None) -> IslandsState:
+        def start(founders: Population, prepared: Any) -> Island:
+            is_steered = task.keeps_best and self.inner.steers
+            return Island(self.inner.begin(task, founders, prepared), founders.best() if is_steered else None)
+
+        return IslandsState(_each(task, start, self._by_island(population), prepared), jnp.int32(0))
+
+    def propose(self, key: Array, task: Task, search: IslandsState) -> Batch:
+        def propose(key: Array, island: Island) -> Batch:
+            return step.propose(self.inner, key, task, island.search)
+
+        batch = _each(task, propose, random.split(key, self.islands), search.islands)
+        return Batch(_joined(batch.variables), batch.notes, _joined(batch.live))
+
+    def update(self, task: Task, search: IslandsState, offspring: Population, notes: Any) -> IslandsState:
+        def update(island: Island, offspring: Population, notes: Any) -> Island:
+            own = self.inner.update(task, island.search, offspring, notes)
+            if island.incumbent is None:
+                return Island(own, None)
+            best = self.inner.report(task, own, offspring, island.incumbent)
+            return Island(self.inner.steer(task, own, offspring, best), best)
+
+        offspring = self._by_island(offspring)
+        islands = _each(task, update, search.islands, offspring, notes)
+        if not self.migrants or self.islands == 1:
+            return search.replace(islands=islands)
+        waited = search.waited + 1
+        is_due = waited.astype(float) >= jnp.asarray(self.every, float)
+        islands = lax.cond(is_due, partial(self._migrate, task, offspring), lambda islands: islands, islands)
+        return IslandsState(islands, jnp.where(is_due, 0, waited))
+
+    def _migrate(self, task: Task, latest: Population, islands: Island) -> Island:
+        def emigrants(island: Island) -> Any:
+            shown = []
+            self.inner.migrate(task, island.search, lambda members: shown.append(members) or members)
+            (members,) = shown
+            return take(members, _best_rows(_score_in(members), self.migrants))
+
+        def admit(island: Island, immigrants: Any, latest: Population) -> Island:
+            own = self.inner.migrate(task, island.search, partial(_with_immigrants, immigrants))
+            if island.incumbent is None:
+                return Island(own, None)
+            members = step.survivors(self.inner, task, own, latest)
+            return Island(own, self.inner.report(task, own, members, island.incumbent))
+
+        immigrants = jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), _each(task, emigrants, islands))
+        return _each(task, admit, islands, immigrants, latest)
+
+    def steer(self, task: Task, search: IslandsState, offspring: Population, best: Population) -> IslandsState:
+        """`update` has steered each island by its own best. That of all would draw them to one place."""
+        return search
+
+    def refocus(self, task: Task, search: IslandsState, best: Population, factors: Array) -> IslandsState:
+        def refocus(island: Island) -> Island:
+            return island.replace(search=self.inner.refocus(task, island.search, best, factors))
+
+        return search.replace(islands=_each(task, refocus, search.islands))
+
+    def survivors(self, task: Task, search: IslandsState, latest: Population) -> Population:
+        survivors = partial(step.survivors, self.inner, task)
+        return _joined(_each(task, survivors, search.islands.search, self._by_island(latest)))
+
+    def has_converged(self, task: Task, search: IslandsState) -> Array:
+        return _each(task, partial(self.inner.has_converged, task), search.islands.search).all()
+
+    def readings(self, search: IslandsState) -> dict[str, Array]:
+        readings = jax.vmap(self.inner.readings)(search.islands.search)
+        return {name: values.astype(float).mean() for name, values in readings.items()}
+
+    def _by_island(self, population: Population) -> Population:
+        """Equal shares, in order. If `x0` brought a few rows too many for that, the worst are left out."""
+        each, surplus = divmod(len(population), self.islands)
+        if surplus:
+            population = take(population, jnp.sort(_best_rows(population.score, each * self.islands)))
+        return jax.tree.map(lambda array: array.reshape(self.islands, each, *array.shape[1:]), population)
+
+
+def _can_migrate(kind: type[Algorithm]) -> bool:
+    return kind.migrate is not Algorithm.migrate
+
+
+def _each(task: Task, function: Callable[..., Any], *arguments: Any) -> Any:
+    """A function of one island, for all."""
+    return jax.vmap(function)(*arguments)
+
+
+def _joined(by_island: Any) -> Any:
+    return jax.tree.map(lambda array: lax.collapse(array, 0, 2), by_island)
+
+
+def _score_in(members: Any) -> Score:
+    parts = jax.tree.leaves(members, is_leaf=lambda node: isinstance(node, Score))
+    scores = [part for part in parts if isinstance(part, Score)]
+    rows = {jnp.shape(array)[:1] for array in jax.tree.leaves(members)}
+    if len(scores) != 1 or len(rows) != 1 or scores[0].objectives.ndim != 2:
+        raise ValueError(
+            "migrate must give exchange a pytree with one Score, in which every array has a row for each member, "
+            f"got {members!r}"
+        )
+    return scores[0]
+
+
+def _best_rows(score: Score, count: int) -> Array:
+    return selection.truncation(score.comparable, count, score.violation)
+
+
+def _with_immigrants(immigrants: Any, members: Any) -> Any:
+    """Of both together the worst leave, an immigrant if there is a tie. The members that stay keep their rows."""
+    pool = join(_score_in(members), _score_in(immigrants))
+    size, total = len(_score_in(members).objectives), len(pool.objectives)
+    leaving = jnp.sort(_best_rows(pool, total)[size:])
+    is_turned_away = jnp.zeros(total, bool).at[leaving].set(True)[size:]
+    # The members that leave come first, as do the immigrants that stay. The other rows are out of range.
+    staying = take(immigrants, ordering.order([is_turned_away]))
+    return jax.tree.map(lambda old, new: old.at[leaving].set(new, mode="drop"), members, staying)
