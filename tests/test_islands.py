@@ -147,7 +147,6 @@ def test_with_several_objectives_the_front_migrates_and_the_last_fronts_leave():
         assert sorted(fronts[tuple(row)] for row in f[here]) == sorted(moocore.pareto_rank(pool))[:SIZE]
         # NSGA2's tournaments rely on the order.
         assert np.all(np.diff(moocore.pareto_rank(f[here])) >= 0)
-    np.testing.assert_array_equal(after.members.score.extras[0], 2 * after.members.variables.real)
 
 
 def test_without_migration_the_islands_are_separate_populations():
@@ -197,8 +196,10 @@ def test_the_front_is_that_of_all_islands_and_a_surplus_of_x0_loses_its_worst():
     result = es.run(TWO_WELLS, es.Islands(es.MMES(4), 2), generations=0, x0=x0)
     assert result.evaluations == 9
     np.testing.assert_allclose(result.x, x0[1:])
-    np.testing.assert_allclose(result.aux, 2 * x0[1:])
     assert result.on_front.all()
+    # Extra outputs travel with the migrants.
+    result = es.run(TWO_WELLS, es.Islands(es.MMES(4), 2, every=1), generations=9, x0=x0)
+    np.testing.assert_array_equal(result.aux, 2 * result.x)
 
 
 def test_restarts_and_polish_go_around_it():

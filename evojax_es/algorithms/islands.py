@@ -54,8 +54,8 @@ class Islands(Wrapper):
         if not _can_migrate(type(self.inner)):
             fitting = ", ".join(name for name, kind in catalogue().items() if _can_migrate(kind))
             raise ValueError(
-                f"Islands needs an algorithm that keeps one population of fixed size, which {type(self.inner).__name__} "
-                f"does not; these do: {fitting}, and your own if it has a method migrate"
+                "Islands needs an algorithm that keeps one population of fixed size, which "
+                f"{type(self.inner).__name__} does not; these do: {fitting}, and your own if it has a method migrate"
                 + ". Restarts and Polish go outside, as in Restarts(Islands(DE()))"
                 * isinstance(self.inner, Wrapper)
             )
@@ -128,9 +128,7 @@ class Islands(Wrapper):
 
     def _migrate(self, task: Task, latest: Population, islands: Island) -> Island:
         def emigrants(island: Island) -> Any:
-            shown = []
-            self.inner.migrate(task, island.search, lambda members: shown.append(members) or members)
-            (members,) = shown
+            members = _members(self.inner, task, island.search)
             return take(members, _best_rows(_score_in(members), self.migrants))
 
         def admit(island: Island, immigrants: Any, latest: Population) -> Island:
@@ -183,6 +181,18 @@ def _each(task: Task, function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _joined(by_island: Any) -> Any:
     return jax.tree.map(lambda array: lax.collapse(array, 0, 2), by_island)
+
+
+def _members(algorithm: Algorithm, task: Task, search: Any) -> Any:
+    """What `migrate` passes to its exchange."""
+    shown = []
+
+    def look(members: Any) -> Any:
+        shown.append(members)
+        return members
+
+    algorithm.migrate(task, search, look)
+    return shown[0] if len(shown) == 1 else shown
 
 
 def _score_in(members: Any) -> Score:
