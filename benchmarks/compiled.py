@@ -71,7 +71,7 @@ def generations(problem, algorithm, runs=1):
     algorithm = setup.resolve(algorithm)
     job, stage, batch = setup.job(algorithm), algorithm.stages[0], (runs,) * (runs > 1)
     # One chunk for the whole batch: the automatic size would follow this host's memory, not the card's.
-    evaluators = Evaluators(setup.traced, algorithm, sys.maxsize)
+    evaluators = Evaluators(setup.traced, algorithm, job.task, sys.maxsize)
     first = evaluators.for_rows(setup.first_rows(algorithm))
 
     def start(algorithm, job, first):

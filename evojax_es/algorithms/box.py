@@ -19,8 +19,10 @@ class Box:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._reals = layout, layout.count("real")
         self.size = layout.count("real", "integer")
-        self.is_integer = np.arange(self.size) >= self._reals
-        parts = [(*layout.real_bounds, *layout.finite)] if self._reals else []
+        # The masks broadcast, as the layout's do.
+        self.is_integer, self.bounded = np.zeros(1, bool), layout.has_range if self._reals else np.ones(1, bool)
+        self._has_a_bound = self.size > self._reals or any(map(np.any, layout.finite))
+        parts = [layout.real_bounds] if self._reals else []
         if "integer" in layout.kinds:
             low, high = (bound.astype(np.int64) for bound in layout.integer_bounds)
             self._origin = np.where(np.maximum(-low, high) > _EXACT_HALVES, (low + high + 1) // 2, 0).astype(np.int32)
@@ -30,12 +32,10 @@ class Box:
                     "this algorithm holds integers as floats, and float32 cannot reach each value of a range "
                     f"{(high - low).max():,} wide: use 64 bits, or MMES or GA"
                 )
-            finite = np.ones(len(low), bool)
-            parts.append((jnp.asarray(low - 0.5, float), jnp.asarray(high + 0.5, float), finite, finite))
-        lows, highs, has_low, has_high = zip(*parts, strict=True)
-        self.low, self.high = layout.joined(lows), layout.joined(highs)
-        self.bounded = np.concatenate(has_low) & np.concatenate(has_high)
-        self._has_a_bound = np.any(np.concatenate(has_low + has_high))
+            parts.append((jnp.asarray(low - 0.5, float), jnp.asarray(high + 0.5, float)))
+            self.is_integer = np.arange(self.size) >= self._reals
+            self.bounded = np.concatenate([np.broadcast_to(self.bounded, self._reals), np.ones(len(low), bool)])
+        self.low, self.high = map(layout.joined, zip(*parts, strict=True))
 
     @property
     def scale(self) -> Array:

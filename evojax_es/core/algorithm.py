@@ -85,7 +85,7 @@ class Algorithm(Node):
         unfit = [kind for kind in KINDS if kind in task.layout.kinds and kind not in self.kinds]
         if unfit:
             return " or ".join(unfit) + " variables"
-        unbounded = self.needs_bounds and "real" in task.layout.kinds and not np.all(task.layout.finite)
+        unbounded = self.needs_bounds and "real" in task.layout.kinds and not task.layout.has_range.all()
         return "reals without bounds" if unbounded else None
 
     def defaults(self, task: Task) -> dict[str, Any]:
@@ -101,6 +101,10 @@ class Algorithm(Node):
     def initial_size(self) -> int:
         """The least number of rows that `start` needs."""
         return 1
+
+    def is_lazy(self, task: Task) -> bool:
+        """Whether `propose` gives `Lazy` candidates, which are never all in memory."""
+        return False
 
     def for_budget(self, evaluations: int | None) -> Self:
         """This algorithm for a run of at most so many evaluations, if that is known. Few need to know."""

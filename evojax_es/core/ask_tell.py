@@ -115,7 +115,7 @@ def _tell_packed(
 @compiled("due")
 def _ask(algorithm: "Algorithm", state: State, due: int) -> tuple[list[Any], dict[str, Any]]:
     phase = _resolved(algorithm, state.task).phase(due)
-    asked = step.ask(phase, state)
+    asked = step.ask_for_all(phase, state)
     batch = asked.asked
     assert batch is not None
     if (initial := state.initial) is not None:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core.layout import Variables
+from evojax_es.core.lazy import Lazy
 from evojax_es.core.node import Node
 from evojax_es_kernels import ordering
 
@@ -182,7 +183,8 @@ class Population(Node):
 
 def take(tree: Any, rows: Array | np.ndarray | int) -> Any:
     """These rows of every array in a pytree."""
-    return jax.tree.map(lambda array: ordering.take(array, jnp.asarray(rows)), tree)
+    indices = jnp.asarray(rows)
+    return jax.tree.map(lambda one: one.take(indices) if isinstance(one, Lazy) else ordering.take(one, indices), tree)
 
 
 def join(*trees: Any) -> Any:

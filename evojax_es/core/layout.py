@@ -86,12 +86,17 @@ class Layout(Node):
         parts = [xp.broadcast_to(value_of(space), space.shape).reshape(-1) for space in self.searched(kind)]
         return self.joined(parts) if xp is jnp else np.concatenate(parts)
 
+    def _mask(self, flags_of: Callable[[Any], Any]) -> np.ndarray:
+        """A flag for each real, or one for all if they agree: a model may have billions."""
+        flags = np.unique(np.concatenate([np.ravel(flags_of(space)) for space in self.searched("real")]))
+        return flags if len(flags) == 1 else self._per_variable("real", flags_of)
+
     @property
     def finite(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which reals have a lower bound, and which an upper one."""
+        """Which reals have a lower bound, and which an upper one. Like the other masks, they broadcast."""
         return (
-            self._per_variable("real", lambda space: isinstance(space, Real) and space.finite[0]),
-            self._per_variable("real", lambda space: isinstance(space, Real) and space.finite[1]),
+            self._mask(lambda space: isinstance(space, Real) and space.finite[0]),
+            self._mask(lambda space: isinstance(space, Real) and space.finite[1]),
         )
 
     @property
@@ -103,14 +108,17 @@ class Layout(Node):
     def real_bounds(self) -> tuple[Array, Array]:
         """Each real's low and high bound, perhaps infinite."""
 
-        def bounds(side: str, missing: float) -> Array:
+        def bounds(side: str, missing: float, finite: np.ndarray) -> Array:
             def bound_of(space: Space) -> Array:
                 bound = jnp.asarray(getattr(space, side, missing), float)
                 return jnp.log(bound) if getattr(space, "log", False) else bound
 
+            if not finite.any() and not any(getattr(space, "log", False) for space in self.searched("real")):
+                return jnp.full(self.count("real"), missing, float)
             return self._per_variable("real", bound_of, jnp)
 
-        return bounds("low", -math.inf), bounds("high", math.inf)
+        has_low, has_high = self.finite
+        return bounds("low", -math.inf, has_low), bounds("high", math.inf, has_high)
 
     @staticmethod
     def joined(parts: Sequence[Array]) -> Array:
@@ -120,7 +128,7 @@ class Layout(Node):
     @property
     def has_scale(self) -> np.ndarray:
         """Which reals were given a `scale`."""
-        return self._per_variable("real", lambda space: getattr(space, "scale", None) is not None)
+        return self._mask(lambda space: getattr(space, "scale", None) is not None)
 
     @property
     def real_scale(self) -> Array:
@@ -128,7 +136,7 @@ class Layout(Node):
         has_range, (low, high) = self.has_range, self.real_bounds
         if has_range.all():
             return high - low
-        scale = jnp.ones(len(has_range)) if self.guess is None else jnp.where(self.guess > 0, self.guess, 1)
+        scale = jnp.ones(self.count("real")) if self.guess is None else jnp.where(self.guess > 0, self.guess, 1)
         if self.has_scale.any():
             given = self._per_variable("real", lambda s: 1.0 if getattr(s, "scale", None) is None else s.scale, jnp)
             scale = jnp.where(self.has_scale, given, scale)
@@ -263,6 +271,6 @@ class Layout(Node):
             return jnp.where(bounded, uniform, origin)
         normal = random.normal(key, shape) * self.real_scale[None]
         free = jnp.where(has_low[None], low + abs(normal), jnp.where(has_high[None], high - abs(normal), normal))
-        is_known = self._per_variable("real", lambda space: isinstance(space, Parameters))
+        is_known = self._mask(lambda space: isinstance(space, Parameters))
         known = self._per_variable("real", lambda space: jnp.asarray(getattr(space, "value", 0), float), jnp)
         return jnp.where(bounded, uniform, jnp.where(is_known[None], known[None], free))

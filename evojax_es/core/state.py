@@ -27,7 +27,7 @@ def _nothing() -> None:
 class Batch(Node):
     """What an algorithm proposes: candidates, notes that `update` gets back, and which rows count (`None` for all)."""
 
-    variables: Variables
+    variables: Any  # `Variables`, or `Lazy` ones
     notes: Any = None
     live: Array | None = None
 

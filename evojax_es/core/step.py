@@ -10,6 +10,7 @@ from jax import Array, lax
 from evojax_es.core import uint64
 from evojax_es.core.comparison import Population, Score
 from evojax_es.core.layout import Variables
+from evojax_es.core.lazy import Lazy, written_out
 from evojax_es.core.state import Batch, State
 from evojax_es.core.task import Task
 from evojax_es_kernels import random
@@ -53,6 +54,13 @@ def ask(algorithm: "Algorithm", state: State) -> State:
     return state.replace(key=words, live=live, asked=batch)
 
 
+def ask_for_all(algorithm: "Algorithm", state: State) -> State:
+    """`ask`, for candidates that leave the program, and so cannot be lazy."""
+    state = ask(algorithm, state)
+    assert state.asked is not None
+    return state.replace(asked=state.asked.replace(variables=written_out(state.asked.variables)))
+
+
 def tell(algorithm: "Algorithm", state: State, score: Score) -> State:
     """The state that has learned their scores."""
     assert state.asked is not None
@@ -80,7 +88,7 @@ def survivors(algorithm: "Algorithm", task: Task, search: Any, latest: Populatio
 
 def _inside(algorithm: "Algorithm", task: Task, variables: Variables) -> Variables:
     # The contract suite shows that the library's own algorithms stay inside, which spares them a pass.
-    return variables if algorithm.is_built_in() else task.layout.confine(variables)
+    return variables if algorithm.is_built_in() or isinstance(variables, Lazy) else task.layout.confine(variables)
 
 
 def count(counts: Array, score: Score, live: Array, generations: int) -> Array:

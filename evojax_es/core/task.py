@@ -23,6 +23,7 @@ class Task(Node):
     names: tuple[str, ...] | None = static(None)  # of the objectives
     extras: Extras | None = static(None)
     has_remainders: bool = static(False)  # it works in float32, and has been told float64 values
+    mesh: Any = static(None)  # the devices that share each generation, along the axis "rows"
 
     @property
     def objectives(self) -> int:

@@ -2,18 +2,20 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.tree_util import Partial
 
 from evojax_es.core.comparison import Evaluation, where
 from evojax_es.core.layout import Layout, Variables
+from evojax_es.core.lazy import Lazy
 from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
-from evojax_es.evaluation import carries, jaxprs, memory, sharding
+from evojax_es.evaluation import carries, chunks, jaxprs, memory
 from evojax_es.evaluation.tracing import Traced, shapes_of
 
 _LEAST_EQUATIONS_OF_A_LARGE_ONE = 200
@@ -32,11 +34,6 @@ def trace_objective(problem: Problem, layout: Layout, rows: int | None = None) -
     return Traced.of(functools.partial(problem.call, layout), *problem.inputs(layout, rows), arguments=problem.args)
 
 
-def _even_share(rows: int, most: int) -> int:
-    """The size of the fewest equal pieces of at most so many rows."""
-    return -(-rows // -(-rows // most))
-
-
 class Evaluator(Node):
     """A problem's functions, traced for the batches of one program."""
 
@@ -49,37 +46,31 @@ class Evaluator(Node):
 
     def __call__(self, layout: Layout, request: Request) -> Evaluation:
         """The values of the candidates, with a row for each."""
-        return self._evaluate(layout, Layout.decode, request.variables, request.words, request.carry)
+        variables, words, carry = request
+        size, score = self.rows_at_once(len(variables)), Partial(Evaluator._of_variables, self, layout, words, carry)
+        if not isinstance(variables, Lazy):
+            return chunks.mapped(score, variables, size, self.mesh)
+        of_a_chunk = Partial(lambda score, chunk, index: score(chunk(index, size)), score, variables.chunk)
+        return chunks.stacked(of_a_chunk, len(variables), size, self.mesh)
 
     def on_arrays(self, layout: Layout, arrays: list[Any], words: Array | None, carry: Any) -> Evaluation:
         """The same, for candidates as the objective receives them."""
-        return self._evaluate(layout, lambda _, arrays: arrays, arrays, words, carry)
+        size = self.rows_at_once(len(jax.tree.leaves(arrays)[0]))
+        return chunks.mapped(Partial(Evaluator._of_arrays, self, layout, words, carry), arrays, size, self.mesh)
 
     def rows_at_once(self, rows: int) -> int:
         """How many candidates of a batch go to the objective together."""
-        on_each = -(-rows // self.mesh.size) if self.mesh and rows > 1 else rows
-        return _even_share(on_each, self.chunk or on_each)
+        return chunks.size_for(rows, self.chunk, self.mesh)
 
-    def _evaluate(self, layout: Layout, decode: Callable[..., Any], batch: Any, words: Any, carry: Any) -> Evaluation:
-        rows = len(jax.tree.leaves(batch)[0])
-        size = self.rows_at_once(rows)
+    def _of_variables(self, layout: Layout, words: Array | None, carry: Any, variables: Variables) -> Evaluation:
+        return self._of_arrays(layout, words, carry, layout.decode(variables))
 
-        def in_chunks(common: Any, batch: Any) -> Evaluation:
-            layout, objectives, words, carry = common
-
-            def together(candidates: Any) -> Evaluation:
-                pairs = zip(layout.spaces, decode(layout, candidates), strict=True)
-                arrays = [None if space.kind == "fixed" else array for space, array in pairs]
-                if 0 in objectives:
-                    return jax.vmap(lambda row: objectives[0](row, words, carry))(arrays)
-                return objectives[size](arrays, words, carry)
-
-            return _map_chunks(together, batch, size)
-
-        common = layout, self.objectives, words if self.takes_key else None, carry
-        if self.mesh is None or rows == 1:
-            return in_chunks(common, batch)
-        return sharding.spread(self.mesh, in_chunks, common, batch, rows)
+    def _of_arrays(self, layout: Layout, words: Array | None, carry: Any, arrays: list[Any]) -> Evaluation:
+        arrays = [None if space.kind == "fixed" else one for space, one in zip(layout.spaces, arrays, strict=True)]
+        words = words if self.takes_key else None
+        if 0 in self.objectives:
+            return jax.vmap(lambda row: self.objectives[0](row, words, carry))(arrays)
+        return self.objectives[len(jax.tree.leaves(arrays)[0])](arrays, words, carry)
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
         """The carry after a generation with these values."""
@@ -87,22 +78,6 @@ class Evaluator(Node):
             return carry
         new = self.updates[len(values.objectives)](carry, carries.mended(values))
         return where(carries.succeeded(values).any(), new, carry)
-
-
-def _map_chunks(function: Callable[[Any], Any], batch: Any, size: int) -> Any:
-    """The last chunk overlaps the one before, so that one program serves all and nothing is copied."""
-    rows = len(jax.tree.leaves(batch)[0])
-    if size >= rows:
-        return function(batch)
-
-    def one(start: Array) -> Any:
-        return function(jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), batch))
-
-    def join(parts: Array) -> Array:
-        whole = parts[:-1].reshape((len(parts) - 1) * size, *parts.shape[2:])
-        return jnp.concatenate([whole, parts[-1, len(parts) * size - rows :]])
-
-    return jax.tree.map(join, lax.map(one, jnp.arange(0, rows, size, dtype=jnp.int32)))
 
 
 class TracedProblem:

@@ -1,8 +1,10 @@
 """The batches that each program of a run evaluates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from evojax_es.core import lazy
 from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.task import Task
 from evojax_es.evaluation.compiled import Evaluator, TracedProblem
 from evojax_es.loop.job import Job, Runs
 
@@ -12,11 +14,11 @@ class Evaluators(NamedTuple):
 
     problem: TracedProblem
     algorithm: Algorithm
+    task: Task
     chunk: int
-    mesh: Any = None
 
     def _for(self, batches: list[int], generations: list[int] | None = None, differentiated: bool = False) -> Evaluator:
-        options = {"chunk": self.chunk, "mesh": self.mesh, "differentiated": differentiated}
+        options = {"chunk": self.chunk, "mesh": self.task.mesh, "differentiated": differentiated}
         return self.problem.evaluator(batches, generations or [], **options)
 
     def for_rows(self, rows: int) -> Evaluator:
@@ -26,8 +28,11 @@ class Evaluators(NamedTuple):
     def for_stage(self, stage: range) -> Evaluator:
         """Of its generations. A phase that refines takes one candidate at a time."""
         phases = [self.algorithm.phase(index) for index in stage]
-        refines = any(phase.refines for phase in phases)
-        return self._for([1] * refines, [phase.batch_size for phase in phases if not phase.refines], refines)
+        refines, task = any(phase.refines for phase in phases), self.task
+        most = lazy.rows_at_once(task.layout.count()) if any(phase.is_lazy(task) for phase in phases) else self.chunk
+        return self._replace(chunk=min(self.chunk, most))._for(
+            [1] * refines, [phase.batch_size for phase in phases if not phase.refines], refines
+        )
 
     def for_closing(self) -> Evaluator:
         """Of the closing phases."""

@@ -69,7 +69,7 @@ def conclude(algorithm: Algorithm, job: Job, seed_words: Array, runs: Runs) -> R
         status_code=progress.monitor.diagnose(state, progress.status, progress.generation),
         seed_words=seed_words,
         algorithm=algorithm,
-        state=state,
+        state=state.replace(task=task.replace(mesh=None)),
         history=_history(job, runs),
         carry=state.carry,
         **task.extras.assemble(score.extras) if task.extras and score.extras else {},

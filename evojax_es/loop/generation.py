@@ -29,16 +29,15 @@ def generation(phase: Algorithm, job: Job, evaluator: Evaluator, progress: Progr
         state = refine(phase, job, evaluator, progress.state(job).replace(key=uint64.add(progress.key, 1)), 1)
         score = state.answer.as_batch().score
         return observe(phase, job, state, progress.monitor, score, following(progress.generation), jnp.bool(True))
-    asked, request = ask(phase, job, progress)
-    values = evaluator(job.task.layout, request)
+    asked = step.ask(phase, progress.state(job))
+    values = evaluator(job.task.layout, request_of(job, asked))
     return tell(phase, job, progress, asked, values, evaluator.next_carry(progress.carry, values))
 
 
-def ask(phase: Algorithm, job: Job, progress: Progress) -> tuple[State, Request]:
-    """The state that waits for the next candidates' values, and what to evaluate."""
-    state = step.ask(phase, progress.state(job))
-    assert state.asked is not None
-    return state, request_for(job, state.asked.variables, state.key, state.carry)
+def request_of(job: Job, asked: State) -> Request:
+    """What the state waits to have evaluated."""
+    assert asked.asked is not None
+    return request_for(job, asked.asked.variables, asked.key, asked.carry)
 
 
 def tell(phase: Algorithm, job: Job, progress: Progress, asked: State, values: Evaluation, carry: Any) -> Progress:

@@ -53,7 +53,7 @@ class CompiledBlock(Block):
     @cached_property
     def _evaluators(self) -> Evaluators:
         chunk = max(1, self.setup.most_at_once // self.padded)
-        return Evaluators(self.setup.traced, self.algorithm, chunk, self.setup.mesh)
+        return Evaluators(self.setup.traced, self.algorithm, self.job.task, chunk)
 
     def _placed(self, tree: Any) -> Any:
         # A committed array would make JAX compile each program again for the outputs of the others.

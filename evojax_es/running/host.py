@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from evojax_es.core import step
 from evojax_es.core.arrays import by_path
 from evojax_es.core.comparison import Evaluation
 from evojax_es.core.extras import Extras
@@ -49,9 +50,10 @@ def _inputs(layout: Layout, request: Request) -> Inputs:
 @compiled()
 def _ask(fixed: Packed, runs: Runs) -> Waiting:
     (phase, job, _), progress = unpack(fixed), runs.progress
-    state, request = generation.ask(phase, job, progress)
+    state = step.ask_for_all(phase, progress.state(job))
+    inputs = _inputs(job.task.layout, generation.request_of(job, state))
     signals = jnp.concatenate([jnp.stack([progress.due, progress.generation]), state.live.astype(jnp.int32)])
-    return Waiting(_inputs(job.task.layout, request), signals, pack((runs, state.key, state.live, state.asked)))
+    return Waiting(inputs, signals, pack((runs, state.key, state.live, state.asked)))
 
 
 @compiled()

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evojax_es.core import lazy
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.loop.job import Job
 from evojax_es.running import devices
@@ -37,7 +38,9 @@ class Plan:
         """The 32-bit values in a run's candidates."""
         layout = self.setup.task.layout
         per_candidate = layout.count() - layout.count("bits") * (1 - bit_cost)
-        return max(1, int((algorithm.batch_size + algorithm.initial_size) * per_candidate))
+        is_lazy = algorithm.phase(0).is_lazy(self.setup.task) and not self.setup.problem.host
+        rows = min(algorithm.batch_size, lazy.rows_at_once(layout.count())) if is_lazy else algorithm.batch_size
+        return max(1, int((rows + algorithm.initial_size) * per_candidate))
 
     def block(self, places: np.ndarray, padded: int) -> Block:
         """The runs at these places, which share a program."""

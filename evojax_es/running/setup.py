@@ -179,7 +179,7 @@ class Setup:
     def job(self, algorithm: Algorithm) -> Job:
         """The job of a resolved algorithm."""
         with self.context():
-            task = algorithm.task_from(self.task, self.x0)
+            task = algorithm.task_from(self.task, self.x0).replace(mesh=self.mesh)
             if self.state:
                 task = task.replace(layout=task.layout.replace(guess=self.state.get(".task.layout.guess")))
             limits = self.budget.limits(algorithm, task, self.first_rows(algorithm), self.problem.stochastic)

@@ -49,7 +49,8 @@ def to_the_end(setup: Setup, algorithm: Algorithm, seed_words: Any) -> Result:
 
 
 def _parts(setup: Setup, algorithm: Algorithm, seed_words: Any) -> Parts:
-    job, evaluators = setup.job(algorithm), Evaluators(setup.traced, algorithm, setup.most_at_once)
+    job = setup.job(algorithm)
+    evaluators = Evaluators(setup.traced, algorithm, job.task, setup.most_at_once)
 
     def shapes(stage: range) -> Runs:
         return jax.eval_shape(partial(lockstep.blank, phases=stage.stop), algorithm, job, seed_words)

@@ -84,7 +84,7 @@ def split(key: Array, count: int) -> Array:
     return key_of(words(key, (count, 2), stream=0))
 
 
-def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream: int = 1) -> Array:
+def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike = float, stream: int | Array = 1) -> Array:
     """Standard normal values, by Box–Muller. They have float32's resolution in any dtype, and reach 6.7 deviations."""
     size = math.prod(shape)
     grid = (2, -(-size // (2 * LANES)) * LANES if size > 4 else -(-size // 2))
@@ -98,7 +98,7 @@ def _box_muller(for_radius: Array, for_angle: Array, phase: ArrayLike) -> Array:
     return radius * sin_pi(lax.bitcast_convert_type(for_angle, jnp.int32).astype(jnp.float32) * 2.0**-31 + phase)
 
 
-def _normal_by_rows(grid: tuple[int, int], stream: int, key: Array) -> Array:
+def _normal_by_rows(grid: tuple[int, int], stream: int | Array, key: Array) -> Array:
     """A row of cosines and a row of sines."""
     # Or XLA would take the logarithm in the words' own shape, two to a row, and perhaps in scalar code.
     for_radius, for_angle = jnp.split(materialize(words(key, grid, stream)), 2)
@@ -107,7 +107,7 @@ def _normal_by_rows(grid: tuple[int, int], stream: int, key: Array) -> Array:
     )
 
 
-def _normal_by_counters(grid: tuple[int, int], stream: int, key: Array) -> Array:
+def _normal_by_counters(grid: tuple[int, int], stream: int | Array, key: Array) -> Array:
     """The same values from one kernel, in which each thread encrypts two counters and writes four values."""
     counter = lax.iota("uint32", grid[1] // 2)
     radii, angles = (threefry(words_of(key), jnp.full_like(counter, stream), counter + n) for n in (0, len(counter)))

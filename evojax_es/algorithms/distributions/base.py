@@ -10,14 +10,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.distributions import draws
 from evojax_es.algorithms.strategies.steps import STEP_SIZE_HELP
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population
 from evojax_es.core.fields import count, number
-from evojax_es.core.layout import Variables
-from evojax_es.core.state import Batch, WithMean
+from evojax_es.core.layout import Layout, Variables
+from evojax_es.core.state import WithMean
 from evojax_es.core.task import Task
 
 # Wider, and the folded draws are nearly uniform, so that selection says little about the mean.
@@ -48,6 +50,13 @@ class Distribution(Algorithm):
     def batch_size(self) -> int:
         return self.offspring
 
+    def is_lazy(self, task: Task) -> bool:
+        return self.offspring * task.layout.count() > draws.MOST_KEPT
+
+    def draw(self, key: Array, task: Task, rows: int) -> draws.Draws:
+        """So many standard normal vectors."""
+        return draws.normal(key, rows, task.layout.count(), self.is_lazy(task))
+
     def survivors(self, task: Task, search: Gaussian, latest: Population) -> Population:
         return Population(search.mean_candidate(task), latest.score.mean()).as_batch()
 
@@ -57,10 +66,14 @@ def first_mean(task: Task, population: Population) -> Array:
     return Box(task.layout).encode(population.best().variables)
 
 
-def batch_around(task: Task, mean: Array, offsets: Array, notes: Any) -> Batch:
-    """The candidates at these offsets from the mean, which are in units of the ranges."""
-    box = Box(task.layout)
-    return Batch(box.decode(box.reflect(mean[None] + box.scale[None] * offsets)), notes)
+def around(task: Task, mean: Array, offsets_of: Partial) -> Partial:
+    """From draws to the candidates at their offsets from the mean, which are in units of the ranges."""
+
+    def candidates(layout: Layout, mean: Array, offsets_of: Partial, z: Array) -> Variables:
+        box = Box(layout)
+        return box.decode(box.reflect(mean[None] + box.scale[None] * offsets_of(z)))
+
+    return Partial(candidates, task.layout, mean, offsets_of)
 
 
 def limit(deviations: Array, box: Box) -> Array:

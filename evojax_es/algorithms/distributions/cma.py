@@ -12,15 +12,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions import base
+from evojax_es.algorithms.distributions.draws import Draws
 from evojax_es.algorithms.strategies.steps import stretched
 from evojax_es.core.comparison import Population, take, where
 from evojax_es.core.fields import choice, number
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
-from evojax_es_kernels import ordering, random, triangular
+from evojax_es_kernels import ordering, triangular
 from evojax_es_kernels.elementwise import weighted_sum
 
 _CONVERGED_DEVIATION = 1e-11
@@ -83,10 +85,14 @@ class CMAES(base.Distribution):
         """y = Az, along the last axis."""
         return jnp.matmul(z, factor.T, precision="highest")
 
-    def _adapt(self, factor: Array, decay: Array, path: Array, weights: Array, z: Array) -> Array:
-        """The factor of decay·C + path·pathᵀ + Σ weights·yyᵀ."""
+    def _scatter(self, weights: Array, z: Array) -> Array:
+        """Σ weights·zzᵀ."""
+        return jnp.matmul(z.T, weights[:, None] * z, precision="highest")
+
+    def _adapt(self, factor: Array, decay: Array, path: Array, scatter: Array) -> Array:
+        """The factor of decay·C + path·pathᵀ + A·scatter·Aᵀ."""
         seen = triangular.solve(factor, path)
-        change = jnp.matmul(z.T, weights[:, None] * z, precision="highest") + jnp.outer(seen, seen)
+        change = scatter + jnp.outer(seen, seen)
         return jnp.matmul(factor, triangular.cholesky(change + decay * jnp.eye(len(path))), precision="highest")
 
     def start(self, task: Task, population: Population) -> CMAState:
@@ -97,14 +103,20 @@ class CMAES(base.Distribution):
         return self._within_limits(Box(task.layout), first)
 
     def propose(self, key: Array, task: Task, search: CMAState) -> Batch:
-        z = random.normal(key, (self.offspring, task.layout.count()))
-        return base.batch_around(task, search.mean, search.step * self._shape(search.factor, z), notes=z)
+        draws = self.draw(key, task, self.offspring)
+        make = base.around(task, search.mean, Partial(lambda own, z: own.step * self._shape(own.factor, z), search))
+        return Batch(draws.candidates(make), draws)
 
-    def update(self, task: Task, search: CMAState, offspring: Population, notes: Array) -> CMAState:
-        box, n, z = Box(task.layout), task.layout.count(), notes
+    def update(self, task: Task, search: CMAState, offspring: Population, notes: Draws) -> CMAState:
+        box, n = Box(task.layout), task.layout.count()
         by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
+
+        def moments(weights: Array, z: Array) -> tuple[Array, Array]:
+            bounded = jnp.where(weights < 0, weights * n / jnp.sum(z**2, axis=1), weights)
+            return weighted_sum(jnp.maximum(weights, 0), z), self._scatter(c_mu * bounded, z)
+
         weights = take(jnp.asarray(by_rank, float), ordering.positions(offspring.score.keys))
-        z_mean = weighted_sum(jnp.maximum(weights, 0), z)
+        z_mean, scatter = notes.total(task, moments, weights)
         y_mean = self._shape(search.factor, z_mean)
         mean = search.mean + search.step * box.scale * y_mean
 
@@ -118,8 +130,7 @@ class CMAES(base.Distribution):
         steady = (length / jnp.sqrt(path_weight) < 1.4 + 2 / (n + 1)).astype(float)
         path = (1 - c_c) * search.covariance_path + steady * math.sqrt(c_c * (2 - c_c) * mu_eff) * y_mean
         decay = 1 - c_1 - c_mu * float(by_rank.sum()) + c_1 * (1 - steady) * c_c * (2 - c_c)
-        weights = jnp.where(weights < 0, weights * n / jnp.sum(z**2, axis=1), weights)
-        factor = self._adapt(search.factor, decay, math.sqrt(c_1) * path, c_mu * weights, z)
+        factor = self._adapt(search.factor, decay, math.sqrt(c_1) * path, scatter)
         factor = where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor)
         return self._within_limits(box, CMAState(mean, step, factor, step_path, path, path_weight))
 
@@ -175,5 +186,8 @@ class SepCMAES(CMAES):
     def _shape(self, factor: Array, z: Array) -> Array:
         return jnp.broadcast_to(factor, z.shape) * z
 
-    def _adapt(self, factor: Array, decay: Array, path: Array, weights: Array, z: Array) -> Array:
-        return factor * jnp.sqrt(decay + (path / factor) ** 2 + weighted_sum(weights, z**2))
+    def _scatter(self, weights: Array, z: Array) -> Array:
+        return weighted_sum(weights, z**2)
+
+    def _adapt(self, factor: Array, decay: Array, path: Array, scatter: Array) -> Array:
+        return factor * jnp.sqrt(decay + (path / factor) ** 2 + scatter)

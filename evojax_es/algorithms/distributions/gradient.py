@@ -4,16 +4,18 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from evojax_es.algorithms import optimizers
 from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions import base
+from evojax_es.algorithms.distributions.draws import Draws
 from evojax_es.algorithms.strategies.steps import STEP_SIZE_HELP, stretched
 from evojax_es.core.comparison import Population
 from evojax_es.core.fields import count, function, number
 from evojax_es.core.state import Batch
 from evojax_es.core.task import Task
-from evojax_es_kernels import ordering, random
+from evojax_es_kernels import ordering
 from evojax_es_kernels.elementwise import weighted_sum
 
 _MOST_STEP_CHANGE = 0.2
@@ -26,7 +28,7 @@ class GradientState(base.Gaussian):
 
 
 class GradientFollower(base.Distribution):
-    """The base of both. Offspring k and k + ⌈λ/2⌉ are at the mean ± σz_k."""
+    """The base of both. The offspring come in pairs, at the mean ± σz."""
 
     abstract = True
 
@@ -42,8 +44,8 @@ class GradientFollower(base.Distribution):
         """The first σ."""
         raise NotImplementedError
 
-    def next_steps(self, box: Box, search: GradientState, pair_losses: Array, z: Array) -> Array:
-        """σ after a generation, given each mirrored pair's mean loss."""
+    def next_steps(self, box: Box, search: GradientState, spread: Array) -> Array:
+        """σ after a generation, given the mean of loss · (z² − 1)."""
         raise NotImplementedError
 
     def start(self, task: Task, population: Population) -> GradientState:
@@ -52,26 +54,31 @@ class GradientFollower(base.Distribution):
         return GradientState(mean, self.first_steps(Box(task.layout)), optimizer.init(mean), jnp.int32(0))
 
     def propose(self, key: Array, task: Task, search: GradientState) -> Batch:
-        z = random.normal(key, (-(-self.offspring // 2), task.layout.count()))
-        mirrored = (jnp.array([1.0, -1.0])[:, None, None] * z[None]).reshape(-1, z.shape[1])[: self.offspring]
-        return base.batch_around(task, search.mean, search.steps[None] * mirrored, notes=z)
+        draws = self.draw(key, task, -(-self.offspring // 2))
+        make = base.around(task, search.mean, Partial(jnp.multiply, search.steps[None]))
+        return Batch(draws.mirrored_candidates(make, self.offspring), draws)
 
-    def update(self, task: Task, search: GradientState, offspring: Population, notes: Array) -> GradientState:
-        box, z = Box(task.layout), notes
+    def update(self, task: Task, search: GradientState, offspring: Population, notes: Draws) -> GradientState:
+        box = Box(task.layout)
         # Centred ranks, from −1/2 for the best. Ties share theirs, so a plateau has no slope.
         losses = ordering.doubled_mean_positions(offspring.score.keys).astype(float) / (2 * self.offspring - 2) - 0.5
-        ahead, behind = jnp.pad(losses, (0, self.offspring % 2)).reshape(2, -1)
-        gradient = self.gradient(search.steps, weighted_sum(ahead - behind, z) / self.offspring)
+        ahead, behind = notes.by_pair(losses)
+        slope, spread = notes.total(task, _moments, jnp.stack([ahead - behind, (ahead + behind) / 2], axis=1))
+        gradient = self.gradient(search.steps, slope / self.offspring)
         unit = jnp.where(box.scale > 0, box.scale, 1)
         optimizer = optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         change, optimizer_state = optimizer.update(gradient, search.optimizer, search.mean / unit)
-        steps = self.next_steps(box, search, (ahead + behind) / 2, z)
+        steps = self.next_steps(box, search, spread / len(ahead))
         # Clipped: folded, the mean would turn against the optimizer's momentum.
         return GradientState(box.clip(search.mean + unit * change), steps, optimizer_state, search.generation + 1)
 
     def gradient(self, steps: Array, slope: Array) -> Array:
         """For the mean, from the mean of loss · z."""
         raise NotImplementedError
+
+
+def _moments(weights: Array, z: Array) -> tuple[Array, Array]:
+    return weighted_sum(weights[:, 0], z), weighted_sum(weights[:, 1], z**2 - 1)
 
 
 class OpenES(GradientFollower):
@@ -86,7 +93,7 @@ class OpenES(GradientFollower):
     def first_steps(self, box: Box) -> Array:
         return self._steps_at(jnp.int32(0))
 
-    def next_steps(self, box: Box, search: GradientState, pair_losses: Array, z: Array) -> Array:
+    def next_steps(self, box: Box, search: GradientState, spread: Array) -> Array:
         return self._steps_at(search.generation + 1)
 
     def gradient(self, steps: Array, slope: Array) -> Array:
@@ -104,8 +111,8 @@ class PGPE(GradientFollower):
     def first_steps(self, box: Box) -> Array:
         return base.limit(jnp.full(box.size, self.step_size, float), box)
 
-    def next_steps(self, box: Box, search: GradientState, pair_losses: Array, z: Array) -> Array:
-        change = -self.step_learning_rate * weighted_sum(pair_losses, z**2 - 1) / len(z)
+    def next_steps(self, box: Box, search: GradientState, spread: Array) -> Array:
+        change = -self.step_learning_rate * spread
         return base.limit(search.steps * (1 + jnp.clip(change, -_MOST_STEP_CHANGE, _MOST_STEP_CHANGE)), box)
 
     def gradient(self, steps: Array, slope: Array) -> Array:

@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from evojax_es.core import step
 from evojax_es.core.algorithm import Algorithm, Evaluate, Refined, Wrapper
 from evojax_es.core.comparison import Population, Score, take, where
 from evojax_es.core.layout import Variables
+from evojax_es.core.lazy import Lazy
 from evojax_es.core.node import Node, static
 from evojax_es.core.state import Batch, WithMean
 from evojax_es.core.task import Task
@@ -174,6 +176,9 @@ class Phase(Algorithm):
     def initial_size(self) -> int:
         return self.inner.initial_size
 
+    def is_lazy(self, task: Task) -> bool:
+        return self.inner.is_lazy(task)
+
     def due(self, search: GrowingState) -> Array:
         return self.growing.due(search)
 
@@ -235,7 +240,11 @@ class Phase(Algorithm):
         inner, (birth_key, key) = self.inner, random.split(key, 2)
         batch = step.propose(inner, key, task, search.populations[self.index].search)
         variables, live = batch.variables, jnp.ones(inner.batch_size, bool) if batch.live is None else batch.live
-        if not self.part:
+        if isinstance(variables, Lazy) and not self.part:
+            founders = task.layout.sample(birth_key, inner.initial_size, origin=search.origin)
+            variables = _unless(search.started[self.index], variables, founders)
+            live = jnp.where(search.started[self.index], live, np.arange(len(live)) < len(founders))
+        elif not self.part:
             rows = np.arange(self.batch_size)
             if self.batch_size > inner.batch_size:
                 variables, live = take((variables, live), np.minimum(rows, inner.batch_size - 1))
@@ -281,7 +290,19 @@ class Phase(Algorithm):
 
 
 def _first(population: Population, rows: int) -> Population:
-    return jax.tree.map(lambda array: array[:rows], population)
+    if rows == len(population):
+        return population
+    return jax.tree.map(lambda one: one.take(jnp.arange(rows)) if isinstance(one, Lazy) else one[:rows], population)
+
+
+def _unless(has_started: Array, offspring: Lazy, founders: Variables) -> Lazy:
+    """The offspring, or before the start the founders, of which the last fills the batch."""
+
+    def chunk(has_started: Array, bred: Partial, founders: Variables, index: Array | int, size: int) -> Variables:
+        rows = jnp.minimum(index * size + jnp.arange(size), len(founders) - 1)
+        return where(has_started, bred(index, size), take(founders, rows))
+
+    return Lazy(len(offspring), Partial(chunk, has_started, offspring.chunk, founders))
 
 
 def growing_sizes(first: int, growth: float, largest: int) -> list[int]:
