@@ -1,6 +1,7 @@
 """Ready-made problems, each with its `optimum`: the best value, or for several objectives the best value of each."""
 
 from evojax_es.problems.binary import hiff, onemax, trap
+from evojax_es.problems.coco.suite import bbob
 from evojax_es.problems.dtlz import dtlz1, dtlz2, dtlz3, dtlz4, dtlz5, dtlz6, dtlz7
 from evojax_es.problems.engineering import gear_train, pressure_vessel, spring
 from evojax_es.problems.real import ackley, ellipsoid, griewank, rastrigin, rosenbrock, sphere
@@ -9,6 +10,7 @@ from evojax_es.problems.zdt import zdt1, zdt2, zdt3, zdt4, zdt6
 
 __all__ = [
     "ackley",
+    "bbob",
     "dtlz1",
     "dtlz2",
     "dtlz3",

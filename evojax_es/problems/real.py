@@ -25,13 +25,22 @@ def _ellipsoid(x: Array, weights: Array) -> Array:
     return jnp.sum(weights * x**2)
 
 
+def rosenbrock_terms(x: Array) -> Array:
+    """One for each pair of neighbouring variables."""
+    return 100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2
+
+
 def _rosenbrock(x: Array) -> Array:
-    return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+    return jnp.sum(rosenbrock_terms(x))
+
+
+def rastrigin_ripples(x: Array) -> Array:
+    """10 − 10 cos 2πx, in a form that does not cancel near the optimum."""
+    return 20 * sin_pi(x) ** 2
 
 
 def _rastrigin(x: Array) -> Array:
-    # 10 − 10 cos 2πx, in a form that does not cancel near the optimum
-    return jnp.sum(x**2 + 20 * sin_pi(x) ** 2)
+    return jnp.sum(x**2 + rastrigin_ripples(x))
 
 
 def _ackley(x: Array) -> Array:
