@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import re
 import runpy
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -13,6 +14,7 @@ from evojax_es.core.algorithm import Algorithm, catalogue
 from evojax_es.core.problem import Problem
 
 PROBLEMS = [name for name in problems.__all__ if name != "read_cnf"]
+BBOB_NAMES = "bbob_f8 is function 8, and bbob_f8_i3 its instance 3"
 
 
 def _known(kind: str, name: str, names: Collection[str]) -> str:
@@ -34,6 +36,8 @@ def problem_from(text: str, size: int | None) -> Problem:
         found: Any = problems.read_cnf(text)
     elif path:
         found = _from_file(Path(path), name)
+    elif name.lower().startswith("bbob"):
+        found = _from_bbob(name)
     else:
         found = getattr(problems, _known("problem", name, PROBLEMS))
     if size is not None and not (callable(found) and inspect.signature(found).parameters):
@@ -42,6 +46,17 @@ def problem_from(text: str, size: int | None) -> Problem:
     if not isinstance(problem, Problem):
         raise TypeError(f"{text} must be a Problem, or a function that returns one, got {problem!r}")
     return problem
+
+
+def _from_bbob(name: str) -> Problem | Callable[..., Problem]:
+    """By COCO's id, such as `bbob_f008_i03_d10`, of which the instance and the size may be left out."""
+    if not (match := re.fullmatch(r"bbob_f(\d+)(?:_i(\d+))?(?:_d(\d+))?", name.lower())):
+        raise ValueError(f"no problem is called {name!r}; {BBOB_NAMES}")
+
+    def of_size(size: int = 10) -> Problem:
+        return problems.bbob(int(match[1]), size, int(match[2] or 1))
+
+    return of_size(int(match[3])) if match[3] else of_size
 
 
 def _from_file(path: Path, name: str) -> Problem | Callable[..., Problem]:

@@ -23,7 +23,10 @@ def everything() -> str:
     """A line for each algorithm and problem."""
     algorithms = _aligned({name: _headline(kind) for name, kind in catalogue().items()})
     listed = _aligned({name: _headline(getattr(problems, name)) for name in arguments.PROBLEMS})
-    return f"Algorithms (evojax-es list NAME shows the fields):\n{algorithms}\n\nProblems:\n{listed}"
+    return (
+        f"Algorithms (evojax-es list NAME shows the fields):\n{algorithms}\n\n"
+        f"Problems ({arguments.BBOB_NAMES}):\n{listed}"
+    )
 
 
 def fields_of(name: str) -> str:

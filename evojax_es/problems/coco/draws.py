@@ -31,6 +31,6 @@ def permutation(seed: int, count: int) -> np.ndarray:
 
 
 def rotation(seed: int, size: int) -> np.ndarray:
-    """An orthogonal matrix: Gram–Schmidt on normal columns, which is their QR factorization with a positive diagonal."""
+    """Gram–Schmidt on normal columns, which is their QR factorization with a positive diagonal."""
     orthogonal, triangular = np.linalg.qr(normal(seed, size * size).reshape(size, size).T)
     return orthogonal * np.sign(np.diag(triangular))

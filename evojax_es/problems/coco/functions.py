@@ -1,6 +1,7 @@
 """The 24 functions, less their f_opt. Each names the parameters that it takes from an `Instance`.
 
-Where the paper has 1 − cos 2πz, these have 2 sin² πz, which does not cancel near the optimum.
+Where the paper has 1 − cos 2πz, these have 2 sin² πz, which does not cancel near the optimum. Where the paper and
+COCO differ, as in the order of two rotations, these follow COCO.
 """
 
 from collections.abc import Callable
@@ -10,9 +11,19 @@ import numpy as np
 from jax import Array
 
 from evojax_es.problems.coco.instances import Peaks
-from evojax_es.problems.coco.transformations import BOUND, asymmetric, conditioned, oscillating, penalty, power, ramp
+from evojax_es.problems.coco.transformations import (
+    BOUND,
+    asymmetric,
+    conditioned,
+    oscillating,
+    penalty,
+    positive_part,
+    power,
+    ramp,
+)
 from evojax_es.problems.real import rastrigin_ripples, rosenbrock_terms
 from evojax_es_kernels.elementwise import sin_pi
+from evojax_es_kernels.platform import materialize
 
 
 def _rastrigin(z: Array) -> Array:
@@ -25,6 +36,25 @@ def _ellipsoid(z: Array, condition: float) -> Array:
 
 def _rosenbrock_scale(x: Array) -> float:
     return max(1, len(x) ** 0.5 / 8)
+
+
+def _weierstrass_waves(z: Array) -> Array:
+    """Σ 2⁻ᵏ·(1 − cos 2π3ᵏz) for k from 0 to 11. Tripling the angle is quicker than twelve sines."""
+    sine, cosine, waves = sin_pi(z), sin_pi(z + 0.5), jnp.zeros_like(z)
+    for k in range(12):
+        waves += 2 * 0.5**k * sine**2
+        sine, cosine = sine * (3 * cosine**2 - sine**2), cosine * (cosine**2 - 3 * sine**2)
+    # Fused into the sum that follows, this takes up to five times as long on a CPU.
+    return materialize(waves)
+
+
+def _log_heights(z: Array, peaks: Peaks) -> Array:
+    """log w − Σ C·(z − center)² / 2D for each peak, multiplied out so that a batch takes one matrix product."""
+    quadratic = -peaks.curvatures / (2 * len(z))
+    linear = -2 * quadratic * peaks.centers
+    constant = jnp.log(peaks.heights) + jnp.sum(quadratic * peaks.centers**2, axis=1)
+    # The slope of their maximum looks for the one that equals it. Computed again, none might, which gives NaN.
+    return materialize(jnp.column_stack([quadratic, linear, constant]) @ jnp.hstack([z**2, z, 1]))
 
 
 # Separable
@@ -49,14 +79,13 @@ def bueche_rastrigin(x: Array, x_opt: Array) -> Array:
 
 
 def linear_slope(x: Array, signs: Array) -> Array:
-    return jnp.sum(10 ** ramp(x) * jnp.maximum(BOUND - signs * x, 0))
+    return jnp.sum(10 ** ramp(x) * positive_part(BOUND - signs * x))
 
 
 # Of low or moderate conditioning
 
 
 def attractive_sector(x: Array, x_opt: Array, R: Array, Q: Array) -> Array:
-    # The paper has R and Q the other way round. Here, as for the step ellipsoid, they are in COCO's order.
     z = R @ conditioned(Q @ (x - x_opt), 10)
     return power(oscillating(jnp.sum(jnp.where(z * x_opt > 0, 100 * z, z) ** 2)), 0.9)
 
@@ -110,8 +139,7 @@ def rastrigin(x: Array, x_opt: Array, R: Array, Q: Array) -> Array:
 
 def weierstrass(x: Array, x_opt: Array, R: Array, Q: Array) -> Array:
     z = R @ conditioned(Q @ oscillating(R @ (x - x_opt)), 1 / 100)
-    waves = sum(2 * 0.5**k * sin_pi(3.0**k * z) ** 2 for k in range(12))
-    return 10 * jnp.mean(waves) ** 3 + 10 / len(x) * penalty(x)
+    return 10 * jnp.mean(_weierstrass_waves(z)) ** 3 + 10 / len(x) * penalty(x)
 
 
 def schaffers(x: Array, x_opt: Array, R: Array, Q: Array, *, condition: float = 10) -> Array:
@@ -140,8 +168,7 @@ def schwefel(x: Array, signs: Array) -> Array:
 
 
 def gallagher(x: Array, R: Array, peaks: Peaks) -> Array:
-    distances = jnp.sum(peaks.curvatures * ((R @ x)[None] - peaks.centers) ** 2, axis=1)
-    highest = jnp.exp(jnp.max(jnp.log(peaks.heights) - distances / (2 * len(x))))
+    highest = jnp.exp(jnp.max(_log_heights(R @ x, peaks)))
     return oscillating(10 - highest) ** 2 + penalty(x)
 
 

@@ -14,6 +14,11 @@ def ramp(x: Array) -> np.ndarray:
     return np.linspace(0, 1, len(x))
 
 
+def positive_part(x: Array) -> Array:
+    """max(x, 0). On jax 0.10.2, `maximum` within a large sum turns NaN into 0, and a failed point into a good one."""
+    return jnp.where(x < 0, 0, x)
+
+
 def power(base: Array, exponent: float | np.ndarray) -> Array:
     """For a base of at least 0 and a positive exponent. Quicker than `**`, and its slope at 0 is finite."""
     return jnp.where(base == 0, 0, jnp.exp(exponent * jnp.log(jnp.where(base == 0, 1, base))))
@@ -39,4 +44,4 @@ def asymmetric(x: Array, beta: float) -> Array:
 
 def penalty(x: Array) -> Array:
     """f_pen: the squared distance from the box."""
-    return jnp.sum(jnp.maximum(abs(x) - BOUND, 0) ** 2)
+    return jnp.sum(positive_part(abs(x) - BOUND) ** 2)
