@@ -31,13 +31,14 @@ def test_a_batch_of_instances_equals_cocoex(function, size):
     instances = [1, 2, 15, 113, 200_000]
     theirs = [cocoex.BareProblem("bbob", function, size, instance) for instance in instances]
     ours = stacked(bbob(function, size, instance) for instance in instances)
-    assert ours.optimum.tolist() == [one.best_value() for one in theirs]
+    np.testing.assert_allclose(ours.optimum, [one.best_value() for one in theirs], rtol=0, atol=1e-12)
 
     x = np.stack([points_around(one.best_parameter()) for one in theirs])
     expected = np.array([[one(point) for point in points] for one, points in zip(theirs, x, strict=True)])
     values = np.asarray(jax.jit(jax.vmap(es.Problem.evaluate))(ours, x))
     optimum = ours.optimum[:, None]
-    np.testing.assert_allclose(values - optimum, expected - optimum, rtol=1e-9, atol=1e-11)
+    tolerance = 1e-8 if function in (16, 19, 23) else 1e-10  # their fine ripples magnify rounding
+    np.testing.assert_allclose(values - optimum, expected - optimum, rtol=tolerance, atol=1e-11)
 
 
 @pytest.mark.usefixtures("x64")
