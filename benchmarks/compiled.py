@@ -83,7 +83,7 @@ def generations(problem, algorithm, runs=1):
     return (
         lambda shared, begun: lockstep.advance(*shared, None, begun, None, stage),
         (shared, jax.eval_shape(start, each, job, first)),
-        lockstep.GENERATIONS_UNCHECKED * len(stage),
+        len(stage),
     )
 
 

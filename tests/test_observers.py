@@ -57,9 +57,17 @@ def test_a_sweeps_callback_sees_all_runs_at_that_generation():
     assert np.all(sweep.status == es.Status.CALLBACK)
 
 
-def test_an_accelerator_returns_at_that_generation_too():
-    seen = []
+def test_an_accelerator_keeps_to_the_callback_and_the_budget_too():
+    seen, calls = [], []
+
+    def counted(x):
+        jax.debug.callback(calls.append, x)
+        return jnp.sum(x**2)
+
     with platform.accelerator_shapes():
+        made = es.run(es.Problem(counted, es.Real(-1, 1, 3)), es.SNES(8), evaluations=30).evaluations
+        jax.effects_barrier()
+        assert made == len(calls) == 25
         result = es.run(
             bowl(),
             SNES,

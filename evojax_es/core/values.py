@@ -61,11 +61,14 @@ def join(chunks: Sequence[Evaluation]) -> Evaluation:
     model = next((chunk for chunk in chunks if np.isfinite(chunk.objectives).any()), chunks[0])
 
     def formed(chunk: Evaluation) -> Evaluation:
-        if np.isfinite(chunk.objectives).any() or _form(chunk, axes=1) == _form(model, axes=1):
-            return chunk
-        return jax.tree.map(lambda part: blank((len(chunk.objectives), *part.shape[1:]), part.dtype, np), model)
+        is_usual = np.isfinite(chunk.objectives).any() or _form(chunk, axes=1) == _form(model, axes=1)
+        return chunk if is_usual else _failure_like(model, (len(chunk.objectives),))
 
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(formed, chunks))
+
+
+def _failure_like(model: Evaluation, rows: tuple[int, ...] = ()) -> Evaluation:
+    return jax.tree.map(lambda part: blank(rows + part.shape[len(rows) :], part.dtype, np), model)
 
 
 def _form(values: Evaluation, axes: int = 0) -> tuple[Any, list[tuple[int, ...]]]:
@@ -84,7 +87,7 @@ def _stack(rows: Sequence[Evaluation]) -> Evaluation:
         return isinstance(row.objectives, np.ndarray) and not np.isfinite(row.objectives).any()
 
     model = next((row for row in rows if not has_failed(row)), rows[0])
-    failure, usual = jax.tree.map(lambda part: blank(part.shape, part.dtype, np), model), _form(model)
+    failure, usual = _failure_like(model), _form(model)
     if odd := [row for row in rows if _form(row) != usual and not has_failed(row)]:
         raise ValueError(f"every candidate's values must have one form, got {model} and {odd[0]}")
     rows = [row if _form(row) == usual else failure for row in rows]

@@ -21,8 +21,6 @@ from evojax_es.loop.job import Job, Progress, Runs
 from evojax_es.loop.result import Result
 from evojax_es_kernels.platform import compiled
 
-GENERATIONS_UNCHECKED = 8
-
 
 class Pause(NamedTuple):
     """When the loop returns to the host."""
@@ -91,28 +89,21 @@ def advance(
     def one_generation(index: int, loop: _Loop) -> _Loop:
         runs, done = loop
         earliest = jnp.min(jnp.where(due(runs.progress) == index, runs.progress.generation, ENDLESS - 1))
-        is_wanted = job.on_cpu or goes_on(range(index, index + 1), loop)
 
         def one(algorithm: Algorithm, runs: Runs) -> Runs:
             progress, log = runs
             new = generation.generation(algorithm.phase(index), job, evaluator, progress)
             number = generation.following(earliest) if in_step else new.generation
-            if not is_a_block and job.on_cpu:
+            if not is_a_block:
                 return Runs(new, log.write(new, number))
-            was_made = is_wanted & (due(progress) == index) & (progress.generation == earliest if in_step else True)
+            was_made = (due(progress) == index) & (progress.generation == earliest if in_step else True)
             return Runs(where(was_made, new, progress), log.write(new, number, was_made))
 
-        return _Loop(_each(one, is_a_block)(algorithm, runs), jnp.minimum(done, ENDLESS - 1) + jnp.int32(is_wanted))
-
-    def generations(index: int, loop: _Loop) -> _Loop:
-        if job.on_cpu:
-            return one_generation(index, loop)
-        # An accelerator waits for the host at each test of an open loop. Runs that end meanwhile stand still.
-        return lax.fori_loop(0, GENERATIONS_UNCHECKED, lambda _, loop: one_generation(index, loop), loop)
+        return _Loop(_each(one, is_a_block)(algorithm, runs), jnp.minimum(done, ENDLESS - 1) + 1)
 
     def each_phase(loop: _Loop) -> _Loop:
         for index in stage:
-            loop = lax.while_loop(partial(goes_on, range(index, index + 1)), partial(generations, index), loop)
+            loop = lax.while_loop(partial(goes_on, range(index, index + 1)), partial(one_generation, index), loop)
         if tracker is None:
             return loop
         runs = lax.cond(must_track(loop.runs), partial(track, tracker, job), lambda runs: runs, loop.runs)
