@@ -92,6 +92,8 @@ def test_under_jit_in_32_bits():
     problem, x = bbob(21, 4), np.random.default_rng(0).uniform(-5, 5, (9, 4))
     with pytest.raises(ValueError, match="precision=64 cannot be had under jit"):
         jax.jit(lambda: es.run(problem, es.DE(), generations=1).f)()
+    with pytest.raises(ValueError, match="precision=64 cannot be had under jit"):
+        jax.jit(problem.evaluate)(x)
     rounded = jax.jit(problem.replace(precision=32).evaluate)(x)
     assert rounded.dtype == np.float32
     np.testing.assert_allclose(rounded, problem.evaluate(x), rtol=1e-4)

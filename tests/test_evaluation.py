@@ -170,3 +170,10 @@ def test_a_large_objective_has_one_program_beside_the_loop(tmp_path):
 def test_bad_input_names_its_cause(options, message, host):
     with pytest.raises(ValueError, match=message):
         es.run(es.Problem(lambda x, carry=None: x.sum(), BOX, host=host, **options), DE, generations=1)
+
+
+def test_one_nan_among_many_constraints_fails_under_a_users_jit():
+    constraints = np.full((64, 2000), -1, np.float32)
+    constraints[3, 7] = np.nan
+    violation = jax.jit(lambda g: es.Evaluation(g[:, 0], g).violation())(constraints)
+    np.testing.assert_array_equal(violation, np.where(np.arange(64) == 3, np.nan, 0))

@@ -30,6 +30,8 @@ def evaluate(problem: Problem, x: Any, key: Array | None, executor: Executor | N
     if problem.host:
         values = HostEvaluator(problem, layout, executor)(jax.device_get(arrays), key, problem.carry)
     elif platform.is_tracing():
+        if problem.precision == 64:
+            precision.check_can_be_had(64)
         values = _traced(problem, layout, trace_objective(problem, layout), arrays, key)
     else:
         bits, task, objective = precision.prepare(problem)

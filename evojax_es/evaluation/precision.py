@@ -48,8 +48,7 @@ def prepare(problem: Problem, is_asked: Callable[[Task], bool] = lambda _: False
     obstacle = _obstacle(device)
     if problem.precision or current() == 64:
         bits = problem.precision or 64
-        if bits != current() and obstacle and (bits == 64 or platform.is_tracing()):
-            raise ValueError(f"precision={bits} cannot be had {obstacle}: set jax_enable_x64, or leave precision out")
+        check_can_be_had(bits, device)
         prepared = _traced(problem, bits)
         _examine(problem, prepared)
         return prepared
@@ -70,6 +69,12 @@ def prepare(problem: Problem, is_asked: Callable[[Task], bool] = lambda _: False
         return narrow
     wide = _in_64_bits(problem)
     return wide if isinstance(wide, Prepared) else narrow
+
+
+def check_can_be_had(bits: int, device: Any = None) -> None:
+    """Refuse a precision that the user has pinned, and that cannot be entered here."""
+    if bits != current() and (obstacle := _obstacle(device)) and (bits == 64 or platform.is_tracing()):
+        raise ValueError(f"precision={bits} cannot be had {obstacle}: set jax_enable_x64, or change Problem.precision")
 
 
 def _in_64_bits_or_refused(problem: Problem, doubt: Doubt, obstacle: str | None) -> Prepared:
