@@ -29,8 +29,8 @@ from evojax_es.core.spaces import Bits, Categorical, Integer, Real, like
 from evojax_es.core.state import Batch, State
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
+from evojax_es.running.interrupts import Interrupted
 from evojax_es.running.run import run
-from evojax_es.running.scheduler import Interrupted
 from evojax_es.study import plots
 from evojax_es.study.sweep import Sweep, load, sweep
 

@@ -49,6 +49,7 @@ class Result(Node, Counted):
     constraints: Any = None  # by name, if they have names
     equalities: Any = None
     carry: Any = None
+    is_shared: bool = static(False)  # several hosts made it together, and each has it
 
     @property
     def x(self) -> Any:
@@ -102,7 +103,7 @@ class Result(Node, Counted):
         if is_traced(self.status_code):
             raise ValueError("save needs the host, so it does not work under jit or vmap")
         block = {"places": np.zeros((1, 2), int), "result": map_arrays(lambda a: on_host(a)[None], self).plain()}
-        archive.write(path, {"sweep": None, "blocks": [block]})
+        archive.write(path, {"sweep": None, "blocks": [block]}, self.is_shared)
 
     def plain(self) -> dict[str, Any]:
         """The result as files hold it: by its public names, so that it opens whatever becomes of the classes."""

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from evojax_es.core.fields import check_count, refusal
+from evojax_es.running import hosts
 from evojax_es_kernels import platform
 
 
@@ -16,11 +17,13 @@ def chosen(devices: Any) -> list[Any] | None:
         return None
     listed = [devices] if isinstance(devices, jax.Device) else devices
     if isinstance(listed, Sequence) and listed and all(isinstance(device, jax.Device) for device in listed):
+        if not hosts.are_several(listed) and listed[0].process_index != jax.process_index():
+            raise refusal("devices", devices, "this host's own, such as jax.local_devices(), or those of several hosts")
         return list(dict.fromkeys(listed))
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
     if isinstance(devices, int | np.integer) and check_count("devices", devices) <= jax.device_count():
-        return jax.devices()[:devices]
+        return (jax.local_devices() if devices <= jax.local_device_count() else jax.devices())[:devices]
     raise refusal("devices", devices, f"'all', a list of JAX devices, or a count of at most {jax.device_count()}")
 
 

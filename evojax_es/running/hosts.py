@@ -1,6 +1,6 @@
-"""Several hosts on `jax.distributed`, each running the same script. With one host, nothing here communicates."""
+"""Several hosts on `jax.distributed` that share a job. All call each function together. One host talks to nobody."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -10,14 +10,20 @@ from jax.experimental import multihost_utils
 from evojax_es.storage import archive
 
 
+def are_several(devices: Iterable[Any]) -> bool:
+    """Whether these devices are on several hosts. This one does not communicate."""
+    return len({device.process_index for device in devices}) > 1
+
+
 def gather(content: Any) -> list[Any]:
-    """Each host's content, on every host. All must call this together."""
+    """Each host's content, on every host."""
     if jax.process_count() == 1:
         return [content]
     mine = np.frombuffer(archive.to_bytes(content), np.uint8)
-    sizes = multihost_utils.process_allgather(np.uint32(len(mine)))
-    # A power of two, since each length compiles a program.
-    padded = multihost_utils.process_allgather(np.pad(mine, (0, 2 ** int(sizes.max()).bit_length() - len(mine))))
+    with jax.set_mesh(None):
+        sizes = multihost_utils.process_allgather(np.uint32(len(mine)))
+        # A power of two, since each length compiles a program.
+        padded = multihost_utils.process_allgather(np.pad(mine, (0, 2 ** int(sizes.max()).bit_length() - len(mine))))
     messages = (row[:size].tobytes() for row, size in zip(padded, sizes, strict=True))
     return [archive.read(message, "a host's message")[1] for message in messages]
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 from typing import Any
 
 import jax
@@ -82,3 +83,12 @@ class Plan:
     def cut(self, places: np.ndarray, size: int) -> list[Block]:
         """These runs, in blocks of this size."""
         return [self.block(places[start : start + size], size) for start in range(0, len(places), size)]
+
+    def split(self, block: Block) -> list[Block]:
+        """Smaller blocks that go on from where this one is."""
+        size = max(block.padded // 4, 1)
+        pieces = self.cut(block.places, size)
+        for index, piece in enumerate(pieces):
+            piece.runs = jax.tree.map(operator.itemgetter((index * size + piece.rows, ...)), block.runs)
+            piece.seconds_spent, piece.is_halted = block.seconds_spent, block.is_halted
+        return pieces

@@ -21,10 +21,10 @@ _FORMAT = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left{postfix
 class Bar:
     """With `wanted=None`, it shows at a terminal or in a notebook, once the work has proved long."""
 
-    def __init__(self, wanted: bool | None) -> None:
+    def __init__(self, wanted: bool | None, is_shared: bool) -> None:
         wanted = check_choice("progress", wanted, options=(None, False, True))
         is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self._shows = (is_watched if wanted is None else wanted) and not jax.process_index()
+        self._shows = (is_watched if wanted is None else wanted) and not (is_shared and jax.process_index())
         self._next_update = time.perf_counter() + (0 if wanted else _SECONDS_BEFORE_SHOWING)
         self._bar: Any = None
         self._ended: dict[Block, tuple[float, tuple[float, float]]] = {}

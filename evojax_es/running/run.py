@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +12,9 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.problem import Problem
 from evojax_es.core.state import State
 from evojax_es.loop.result import Result
-from evojax_es.running import traced
+from evojax_es.running import sharing, traced
 from evojax_es.running.checkpoints import file as checkpoints
 from evojax_es.running.plan import Plan
-from evojax_es.running.progress import Bar
 from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import seed_words
 from evojax_es.running.setup import Setup
@@ -75,13 +75,16 @@ def run(
                 raise ValueError(f"{name} needs the host, so it does not work under jit or vmap")
     options |= {"generations": generations, "evaluations": evaluations, "target": target, "patience": patience}
     options |= {"x0": x0, "state": state, "every": every, "track": track, "executor": executor}
-    with checkpoints.opened(checkpoint) as file:
-        setup = Setup(problem, [algorithm], checkpoint=file, **options)
+    set_up = partial(Setup, problem, [algorithm], **options)
+    with checkpoints.opened(checkpoint, lambda: sharing.is_shared(set_up(), is_a_sweep=False)) as file:
+        setup = set_up(checkpoint=file)
         resolved = setup.resolve(setup.configurations[0][0])
         if is_tracing():
-            return traced.to_the_end(setup, resolved, seed_words(seed))
+            # The caller's program may be one that all hosts share.
+            return traced.to_the_end(setup, resolved, seed_words(seed, is_shared=True))
         if seed is None and file and file.content:
             seed = file.content["blocks"][0]["result"]["seed"][0]
-        plan = Plan(setup, [resolved], np.asarray(seed_words(seed))[None])
-        scheduler = Scheduler(plan, [setup.device], Bar(progress), about_sweep=None)
-        return scheduler.run(lambda blocks, unfinished: blocks[0].latest(unfinished))
+        is_shared = sharing.is_shared(setup, is_a_sweep=False)
+        plan = Plan(setup, [resolved], np.asarray(seed_words(seed, is_shared))[None])
+        scheduler = Scheduler(plan, progress, about_sweep=None)
+        return scheduler.run(lambda blocks, unfinished: blocks[0].latest(unfinished).replace(is_shared=is_shared))

@@ -2,18 +2,18 @@
 
 import contextlib
 import queue
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
 
 from evojax_es.loop.budget import ENDLESS
+from evojax_es.loop.job import Runs
 from evojax_es.loop.status import Status
-from evojax_es.running import hosts
+from evojax_es.running import hosts, interrupts, sharing
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block
 from evojax_es.running.checkpoints import file as checkpoints
 from evojax_es.running.checkpoints import records
@@ -23,49 +23,31 @@ from evojax_es.running.progress import Bar
 from evojax_es_kernels import platform
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
-
-    def __init__(self, result: Any) -> None:
-        super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")
-        self.result = result
-
-
-@contextlib.contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """A scheduler of jobs warns by SIGTERM before it kills. A handler of the user's own is left alone."""
-    is_ours = (
-        threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    )
-    if is_ours:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        if is_ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
 class Scheduler:
-    """`workers` has a device for each thread, on every host. A sweep's blocks are dealt to the hosts."""
+    """Hosts that share a job are dealt its blocks, or else run one program in lockstep and decide together."""
 
-    def __init__(self, plan: Plan, workers: list[Any], bar: Bar, about_sweep: dict[str, Any] | None) -> None:
-        self._plan, self._bar, self._about_sweep, self._file = plan, bar, about_sweep, plan.setup.checkpoint
-        self._with_others = bool(about_sweep) and jax.process_count() > 1
+    def __init__(self, plan: Plan, progress: bool | None, about_sweep: dict[str, Any] | None) -> None:
+        self._plan, self._about_sweep, self._file = plan, about_sweep, plan.setup.checkpoint
+        call, is_shared = "sweep" if about_sweep else "run", sharing.is_shared(plan.setup, bool(about_sweep))
+        self._bar, workers = Bar(progress, is_shared), sharing.workers_of(plan.setup, bool(about_sweep))
+        if is_shared:
+            sharing.check_same_job(plan.setup, plan.seeds, call)
+        self._with_others = hosts.are_several(workers)
+        self._in_lockstep, self._signalled = is_shared and not self._with_others, threading.Event()
         if self._with_others and plan.setup.callback:
             raise ValueError("a sweep over several hosts takes no callback, since no host sees it whole: use track")
-        self._ownership = Ownership(plan.setup, plan.seeds, "sweep" if about_sweep else "run") if self._file else None
+        self._ownership = Ownership(plan.setup, plan.seeds, call) if self._file else None
         self._blocks = plan.blocks(
             len(workers), self._file.content["blocks"] if self._file and self._file.content else []
         )
         # Blocks take turns, and each gets an equal share of the time.
         self._turns = -(-len(self._blocks) // len(workers))
         self._seconds = plan.setup.seconds / self._turns
-        self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their places
+        self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their first runs
         if self._with_others:
             owners = [workers[index % len(workers)].process_index for index in range(len(self._blocks))]
             pairs = [(block, owner == jax.process_index()) for block, owner in zip(self._blocks, owners, strict=True)]
-            self._theirs = {b.places.tobytes(): records.record(b) for b, is_mine in pairs if not is_mine and b.runs}
+            self._theirs = {b.places[0].tobytes(): records.record(b) for b, is_mine in pairs if not is_mine and b.runs}
             self._blocks = [block for block, is_mine in pairs if is_mine]
             workers = [device for device in workers if device.process_index == jax.process_index()]
         self._workers, self._stop = workers[: len(self._blocks)], threading.Event()
@@ -76,12 +58,12 @@ class Scheduler:
         """Work off all blocks, and wrap them up. Whatever ends the work, its exception and the checkpoint have that."""
         waiting = [block for block in self._blocks if block.result is None]
         try:
-            with _sigterm_as_ctrl_c():
+            with interrupts.handled(put_off=self._signalled if self._in_lockstep else None):
                 self._call_back(wrap)
                 self._work_off(ENDLESS)
         except KeyboardInterrupt:
             if started := self._all_started():
-                raise Interrupted(wrap(started, Status.INTERRUPTED)) from None
+                raise interrupts.Interrupted(wrap(started, Status.INTERRUPTED)) from None
             raise
         except Exception as error:
             # Nothing may hide the user's own exception, which may refuse the attribute, or have spoiled the runs.
@@ -110,13 +92,16 @@ class Scheduler:
             if not is_reached:
                 continue
             so_far, before = wrap(self._all_started(), Status.RUNNING), time.perf_counter()
-            is_halted = bool(callback(so_far))
-            share = (time.perf_counter() - before) / self._turns
+            is_halted, share = self._agreed(bool(callback(so_far)), (time.perf_counter() - before) / self._turns)
             for block in self._blocks:
                 if block.result is None:
                     block.is_halted, block.seconds_spent = is_halted, block.seconds_spent + share
             if is_halted:
                 return
+
+    def _agreed(self, *values: Any) -> tuple[Any, ...]:
+        """In lockstep, the greatest of each value over the hosts."""
+        return tuple(map(max, zip(*hosts.gather(values), strict=True))) if self._in_lockstep else values
 
     def _work_off(self, until: int) -> None:
         waiting, self._stop = [block for block in self._blocks if block.result is None], threading.Event()
@@ -135,21 +120,29 @@ class Scheduler:
         try:
             with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
                 block.work(self._seconds, until, self._stop, tick)
-        except MemoryError:
+            if block.result and self._about_sweep:
+                block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
+            else:
+                # A program fails only when it is waited for.
+                jax.block_until_ready(block.result)
+        except Exception as error:
+            # In lockstep, only our own check is sure to have refused on every host.
+            if not (isinstance(error, MemoryError) if self._in_lockstep else platform.is_out_of_memory(error)):
+                raise
+            block.result, block.runs = None, _salvaged(block.runs)
             if block.padded == block.sharers == 1:
                 raise
-            if block.padded == 1:
-                with self._whole_memory:
-                    return self._work(block, until, device, tick, alone=True)
-            # The objective, or a population that grew, needs more room than the first candidates let on.
-            pieces = self._plan.cut(block.places, max(block.padded // 4, 1))
-            self._blocks += pieces
-            self._blocks.remove(block)
-            for piece in pieces:
-                self._work(piece, until, device, tick)
-        if block.result and self._about_sweep:
-            block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
-        tick()
+        else:
+            return tick()
+        # The objective, or a population that grew, needs more room than the first candidates let on.
+        if block.padded == 1:
+            with self._whole_memory:
+                return self._work(block, until, device, tick, alone=True)
+        pieces = self._plan.split(block)
+        self._blocks += pieces
+        self._blocks.remove(block)
+        for piece in pieces:
+            self._work(piece, until, device, tick)
 
     def _side_by_side(self, waiting: list[Block], until: int) -> None:
         free: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -190,7 +183,7 @@ class Scheduler:
         messages = hosts.gather({"done": is_done, "records": [self._record(block) for block in news]})
         for host, message in enumerate(messages):
             if host != jax.process_index():
-                self._theirs |= {record["places"].tobytes(): record for record in message["records"]}
+                self._theirs |= {record["places"][0].tobytes(): record for record in message["records"]}
         if self._file and not jax.process_index() and any(block.runs for block in self._blocks):
             # Only what the others have heard of counts as ended here, or they would never hear of it.
             self._file.save(lambda: self._content(lambda block: self._records.get(block) or records.record(block)))
@@ -199,11 +192,14 @@ class Scheduler:
     def _tick(self) -> None:
         blocks = list(self._blocks)
         self._bar.update(blocks, self._seconds)
-        if self._file and not self._with_others:
-            ended = [block for block in blocks if block.result]
-            is_under_way = len(ended) < len(blocks) and any(block.runs for block in blocks)
-            if is_under_way and self._file.is_due(any(block not in self._records for block in ended)):
-                self._file.save(self._content)
+        ended, is_due = [block for block in blocks if block.result], False
+        if self._file and not self._with_others and len(ended) < len(blocks) and any(block.runs for block in blocks):
+            is_due = self._file.is_due(any(block not in self._records for block in ended))
+        is_signalled, is_due = self._agreed(self._signalled.is_set(), is_due)
+        if is_signalled:
+            raise KeyboardInterrupt
+        if self._file and is_due:
+            self._file.save(self._content)
 
     def _record(self, block: Block) -> dict[str, Any]:
         record = self._records.get(block) or records.record(block)
@@ -216,3 +212,11 @@ class Scheduler:
         assert self._ownership is not None
         header = self._ownership.header(mine[0]["result"]["x"])
         return header | {"sweep": self._about_sweep, "blocks": mine + list(self._theirs.values())}
+
+
+def _salvaged(runs: Runs | None) -> Runs | None:
+    """On the host, to leave the device room, unless the program that failed was to make them."""
+    try:
+        return jax.device_get(runs)
+    except jax.errors.JaxRuntimeError:
+        return None

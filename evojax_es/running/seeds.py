@@ -17,10 +17,11 @@ from evojax_es_kernels import random
 MOST_RUNS = 10**7
 
 
-def seed_words(seed: Any) -> Any:
-    """The two words of an integer seed, of a key, or for `None` of a fresh seed."""
+def seed_words(seed: Any, is_shared: bool) -> Any:
+    """The two words of an integer seed, of a key, or for `None` of a fresh seed, which is one for a shared job."""
     if seed is None:
-        return uint64.of(hosts.from_the_first(lambda: secrets.randbits(31)))
+        fresh = secrets.randbits(31)
+        return uint64.of(hosts.gather(fresh)[0] if is_shared else fresh)
     dtype, shape = getattr(seed, "dtype", int), getattr(seed, "shape", ())
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or random.is_raw_key(seed):
         return random.words_of(seed)
@@ -32,7 +33,7 @@ def seed_words(seed: Any) -> Any:
     return uint64.of(int(seed))
 
 
-def words_of_seeds(seeds: Any, configurations: int) -> np.ndarray:
+def words_of_seeds(seeds: Any, configurations: int, is_shared: bool) -> np.ndarray:
     """`[seeds, 2]`, for a count of seeds or a list of them, which each of so many configurations takes."""
     is_list = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1) > 0
     listed: Any = seeds if is_list else range(check_count("seeds", seeds))
@@ -46,7 +47,7 @@ def words_of_seeds(seeds: Any, configurations: int) -> np.ndarray:
     if all(type(seed) is int and 0 <= seed <= uint64.LARGEST for seed in listed):
         words = uint64.of_array(np.array(listed, np.uint64))
     else:
-        words = np.array([seed_words(seed) for seed in listed])
+        words = np.array([seed_words(seed, is_shared) for seed in listed])
     distinct, counts = np.unique(uint64.read(words), return_counts=True)
     if len(distinct) < len(words):
         raise ValueError(f"seeds must differ, or one run would count as many, but {distinct[counts.argmax()]} repeats")

@@ -21,12 +21,13 @@ FilePath = str | os.PathLike[str]
 _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple}
 
 
-def write(path: FilePath, content: Any) -> None:
-    """Replace the file at once: a kill or a full disk leaves the old one whole. Only the first host writes."""
-    if jax.process_index():
+def write(path: FilePath, content: Any, is_shared: bool = False) -> None:
+    """Replace the file at once: a kill or a full disk leaves the old one whole. If it is shared, only the first host."""
+    if is_shared and jax.process_index():
         return
     path = Path(path)
-    partial = path.with_name(f".{path.name}.partial")
+    # Hosts that work alone may yet write to one disk.
+    partial = path.with_name(f".{path.name}.partial{jax.process_index() or ''}")
     try:
         with partial.open("wb") as file:
             _dump(file, content)

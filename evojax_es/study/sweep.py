@@ -14,10 +14,10 @@ from evojax_es.core.fields import refusal
 from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
 from evojax_es.loop.result import Result
+from evojax_es.running import sharing
 from evojax_es.running.block import Outcome
 from evojax_es.running.checkpoints import file as checkpoint
 from evojax_es.running.plan import Plan
-from evojax_es.running.progress import Bar
 from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import words_of_seeds
 from evojax_es.running.setup import Setup
@@ -58,20 +58,24 @@ def sweep(
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
-    with checkpoint.opened(options.pop("checkpoint", None)) as file:
-        setup = Setup(problem, algorithms, partial(expand, grid=grid), checkpoint=file, **options)
-        words = words_of_seeds(seeds, len(setup.configurations))
+    path = options.pop("checkpoint", None)
+    set_up = partial(Setup, problem, algorithms, partial(expand, grid=grid), **options)
+    with checkpoint.opened(path, lambda: sharing.is_shared(set_up(), is_a_sweep=True)) as file:
+        setup = set_up(checkpoint=file)
+        is_shared = sharing.is_shared(setup, is_a_sweep=True)
+        words = words_of_seeds(seeds, len(setup.configurations), is_shared)
         resolved = [setup.resolve(one) for one, _ in setup.configurations]
         allowed = {setup.planned(one) for one in resolved}
-        is_shared = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
+        is_common = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
         about = {
             "configurations": [{name: _plain(value) for name, value in one.items()} for _, one in setup.configurations],
             "seeds": uint64.read(words),
             "target": None if setup.budget.target is None else float(setup.budget.target),
-            "budget": allowed.pop() if is_shared else None,
+            "budget": allowed.pop() if is_common else None,
         }
-        scheduler = Scheduler(Plan(setup, resolved, words), setup.workers(), Bar(progress), about)
-        return scheduler.run(lambda blocks, unfinished: Sweep([block.outcome(unfinished) for block in blocks], **about))
+        wrap = partial(Sweep, is_shared=is_shared, **about)
+        scheduler = Scheduler(Plan(setup, resolved, words), progress, about)
+        return scheduler.run(lambda blocks, unfinished: wrap([block.outcome(unfinished) for block in blocks]))
 
 
 def _plain(setting: Any) -> Any:
@@ -102,10 +106,12 @@ class Sweep(Runs):
         seeds: np.ndarray,
         target: float | None,
         budget: int | None,
+        is_shared: bool = False,
     ) -> None:
         super().__init__((len(configurations), len(seeds)), outcomes)
         self.configurations, self.seeds, self.target = configurations, seeds, target
         self.budget = budget  # the evaluations that every run was allowed, if they were the same and the only limit
+        self._is_shared = is_shared  # several hosts made it together, and each has it
 
     def __repr__(self) -> str:
         counts = [
@@ -118,7 +124,7 @@ class Sweep(Runs):
         """Write the whole sweep to a file, which `load` opens."""
         about = {name: getattr(self, name) for name in ("configurations", "seeds", "target", "budget")}
         blocks = [{"places": places, "result": results.plain()} for places, results in self.outcomes]
-        archive.write(path, {"sweep": about, "blocks": blocks})
+        archive.write(path, {"sweep": about, "blocks": blocks}, self._is_shared)
 
     def table(self) -> "pd.DataFrame":
         """A row for each run, with a column for each named objective, named constraint and scalar `aux`.

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import itertools
-import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -13,7 +13,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import get_opaque_trace_state
 
-from evojax_es_kernels import meshes
+from evojax_es_kernels import host_memory, meshes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,6 +26,9 @@ _WANTED_OPTIONS = {
     # the blocks of a sweep for the cores.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
+
+# A program that waited for one that failed passes the words on under another code.
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 _MOST_PROGRAMS = 64  # of each function
 _MOST_IN_ONE_PIECE = 2**15
@@ -183,9 +186,19 @@ def current_device() -> Any:
 @functools.cache
 def memory(device: Any) -> float:
     """The device's memory in bytes."""
-    if limit := (device.memory_stats() or {}).get("bytes_limit"):
-        return limit
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    return (device.memory_stats() or {}).get("bytes_limit") or host_memory.total()
+
+
+def free_memory(device: Any) -> float:
+    """The bytes of it that are not in use now."""
+    stats = device.memory_stats() or {}
+    return stats["bytes_limit"] - stats.get("bytes_in_use", 0) if stats.get("bytes_limit") else host_memory.free()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the error says so, be it Python's or XLA's."""
+    is_xlas = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return isinstance(error, MemoryError) or (is_xlas and bool(_OUT_OF_MEMORY.search(str(error))))
 
 
 def cores() -> int:

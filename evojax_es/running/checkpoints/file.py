@@ -1,12 +1,15 @@
 """A file from which a run or a sweep goes on. It is also a saved result, of the work done so far."""
 
 import contextlib
+import functools
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from evojax_es.core.fields import refusal
 from evojax_es.running import hosts
@@ -24,15 +27,19 @@ def read(path: archive.FilePath) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def opened(path: archive.FilePath | None) -> Iterator["Checkpoint | None"]:
-    """The checkpoint at this path, which no other job can open meanwhile."""
+def opened(path: archive.FilePath | None, is_shared: Callable[[], bool]) -> Iterator["Checkpoint | None"]:
+    """The checkpoint at this path, which no other job can open meanwhile. That of a shared job is the first host's."""
     if path is None:
         yield None
         return
     if not isinstance(path, str | os.PathLike):
         raise refusal("checkpoint", path, "a file's path")
     with contextlib.ExitStack() as stack:
-        yield Checkpoint(Path(path), hosts.from_the_first(lambda: _lock_and_read(Path(path), stack)))
+        take_up = functools.partial(_lock_and_read, Path(path), stack)
+        if jax.process_count() > 1 and is_shared():
+            yield Checkpoint(Path(path), hosts.from_the_first(take_up), is_ours=not jax.process_index())
+        else:
+            yield Checkpoint(Path(path), take_up(), is_ours=True)
 
 
 def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | None:
@@ -61,8 +68,8 @@ def _remove(lock: Path) -> None:
 class Checkpoint:
     """The file at a path, with its `content` if it exists."""
 
-    def __init__(self, path: Path, content: dict[str, Any] | None) -> None:
-        self.path, self.content = path, content
+    def __init__(self, path: Path, content: dict[str, Any] | None, is_ours: bool) -> None:
+        self.path, self.content, self._is_ours = path, content, is_ours
         self._saved_at, self._cost, self._has_warned = time.perf_counter(), 0.0, False
 
     def is_due(self, a_block_has_ended: bool) -> bool:
@@ -74,7 +81,8 @@ class Checkpoint:
         """A failure leaves the last checkpoint whole, and must not end the run, whose work would be lost with it."""
         start, gathered = time.perf_counter(), content()
         try:
-            archive.write(self.path, gathered)
+            if self._is_ours:
+                archive.write(self.path, gathered)
         except OSError as error:
             if not self._has_warned:
                 warnings.warn(f"the run goes on, but its checkpoint is behind: {error.strerror}", stacklevel=1)

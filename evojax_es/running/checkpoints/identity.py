@@ -54,6 +54,10 @@ def digest(value: Any) -> str:
 
 
 def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
+    if isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated):
+        # No host has all of it.
+        yield value.shape
+        return
     if _is_numeric(value):
         array = as_numpy(value)
         yield from (array.shape, array.astype(float).tobytes())

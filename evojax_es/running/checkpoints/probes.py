@@ -54,10 +54,15 @@ class Probes:
             self._fixed = self._fixed or self._between(answer, np.ones(count))
         return [_stacked(part) for part in (self._fixed, self._best)]
 
-    def _between(self, answer: list[Any], shares: np.ndarray) -> list[Probe]:
+    def anywhere(self) -> list[dict[str, Any]]:
+        """As `plain`, before there is an answer: at random points, of which a host objective gets one."""
+        count = 1 if self._setup.problem.host else _count(self._setup.task.layout)
+        return [_stacked(self._between(None, np.ones(count))), {}]
+
+    def _between(self, answer: list[Any] | None, shares: np.ndarray) -> list[Probe]:
         layout = self._setup.task.layout
         with self._setup.context():
-            answer = as_received(layout, [None if array is None else array[None] for array in answer])
+            answer = answer and as_received(layout, [None if array is None else array[None] for array in answer])
             arrays = jax.device_get(_toward_random_points(layout, answer, shares))
         return [self.at(_row(arrays, row)) for row in range(len(shares))]
 
@@ -169,10 +174,11 @@ def _count(layout: Layout) -> int:
 
 
 @compiled()
-def _toward_random_points(layout: Layout, answer: list[Any], shares: Any) -> list[Any]:
+def _toward_random_points(layout: Layout, answer: list[Any] | None, shares: Any) -> list[Any]:
     """Each this share of the way from the answer: along a line for reals, and by that chance for the others."""
     key, share = random.key_of(jnp.asarray(_FIXED_KEY)), shares[:, None]
-    here, there, mixed = layout.encode(answer), layout.sample(key, len(shares)), {}
+    there, mixed = layout.sample(key, len(shares)), {}
+    here = there if answer is None else layout.encode(answer)
     for kind in layout.kinds:
         one, other = getattr(here, kind), getattr(there, kind)
         chance = jnp.where(share > 0, jnp.maximum(share, 2 / layout.count(kind)), 0)

@@ -1,0 +1,41 @@
+"""Ctrl-C and SIGTERM, which end a run and keep its work."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")
+        self.result = result
+
+
+@contextlib.contextmanager
+def handled(put_off: threading.Event | None) -> Iterator[None]:
+    """SIGTERM, by which a scheduler of jobs warns before it kills, acts as Ctrl-C. The user's handlers are left alone.
+
+    Given an event, the first signal only sets it: hosts that run one program must all stop at the same point.
+    """
+
+    def interrupt(*_: Any) -> None:
+        if put_off is None or put_off.is_set():
+            raise KeyboardInterrupt
+        put_off.set()
+
+    usual: dict[int, Any] = {signal.SIGTERM: signal.SIG_DFL}
+    if put_off:
+        usual[signal.SIGINT] = signal.default_int_handler
+    is_allowed = threading.current_thread() is threading.main_thread()
+    ours = [number for number, handler in usual.items() if is_allowed and signal.getsignal(number) is handler]
+    for number in ours:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in ours:
+            signal.signal(number, usual[number])
