@@ -1,74 +1,108 @@
 """Several devices, several hosts, and memory. The devices are simulated, and the hosts are processes on loopback."""
 
+import json
 import os
+import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import evojax_es as es
-from evojax_es_kernels import platform
+from evojax_es.running.compiled import CompiledBlock
+from evojax_es_kernels import host_memory, platform
 
 pytestmark = pytest.mark.xdist_group("devices")
 
-SCRIPT = """
-import os, sys, jax, numpy as np, evojax_es as es
-devices, host, port = map(int, sys.argv[1:])
-jax.config.update("jax_num_cpu_devices", devices)
-if port:
-    here = f"127.0.0.1:{port}"
-    jax.distributed.initialize(here, 2, host, coordinator_bind_address=here, cluster_detection_method="deactivate")
-problem, algorithm = es.problems.onemax(70), es.GA(23)
-es.sweep(problem, algorithm, seeds=30, generations=5, checkpoint="checkpoint.npz")
-sweep = es.sweep(problem, algorithm, seeds=30, generations=20, checkpoint="checkpoint.npz")
-sweep.save("sweep.npz")
-result = es.run(problem, algorithm, generations=20, devices="all")
-result.save("run.npz")
-np.save("seen.npy", [sweep[0, seed].history.mean for seed in range(30)] + [result.history.mean])
-print(len(sweep.outcomes), len(result.f.sharding.device_set))
-"""
 
-
-def start(folder, *arguments):
-    folder.mkdir()
-    command = [sys.executable, "-c", SCRIPT, *map(str, arguments)]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo"}
-    return subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True)
-
-
-def check(process, folder, devices, writes=True):
-    try:
-        assert process.communicate(timeout=200)[0].split()[-2:] == [str(devices)] * 2
-    finally:
-        process.kill()
-    alone = es.sweep(es.problems.onemax(70), es.GA(23), seeds=30, generations=20, devices=1)
-    np.testing.assert_array_equal(
-        np.load(folder / "seen.npy"), [alone[0, seed].history.mean for seed in [*range(30), 0]]
-    )
-    assert len(list(folder.glob("*.npz"))) == 3 * writes
-    if writes:
-        for name in ("sweep.npz", "checkpoint.npz"):
-            assert es.load(folder / name).table().equals(alone.table())
-        np.testing.assert_array_equal(es.load(folder / "run.npz").x, alone[0, 0].x)
-
-
-def test_four_devices_give_what_one_does(tmp_path):
-    check(start(tmp_path / "host", 4, 0, 0), tmp_path / "host", 4)
-
-
-def test_two_hosts_give_what_one_does_and_only_the_first_writes(tmp_path):
+def play(folder, devices, hosts):
+    """Run the script of jobs on each host, in a folder of its own. Returns what each reports, by job."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    processes = [start(tmp_path / str(host), 1, host, port) for host in range(2)]
+    environment, processes = os.environ | {"JAX_PLATFORMS": "cpu", "GLOO_SOCKET_IFNAME": "lo"}, []
     try:
-        for host, process in enumerate(processes):
-            check(process, tmp_path / str(host), 2, writes=host == 0)
+        for host in range(hosts):
+            (home := folder / str(host)).mkdir()
+            command = [sys.executable, Path(__file__).with_name("jobs_on_devices.py"), devices, hosts, host, port]
+            processes.append(subprocess.Popen(list(map(str, command)), cwd=home, env=environment))
+        assert [process.wait(timeout=300) for process in processes] == [0] * hosts
     finally:
         for process in processes:
             process.kill()
+    homes = [folder / str(host) for host in range(hosts)]
+    return [json.loads((home / "report.json").read_text()) | {"folder": home} for home in homes]
+
+
+@pytest.fixture(scope="module")
+def four_devices(tmp_path_factory):
+    return play(tmp_path_factory.mktemp("devices"), 4, 1)
+
+
+@pytest.fixture(scope="module")
+def two_hosts(tmp_path_factory):
+    return play(tmp_path_factory.mktemp("hosts"), 1, 2)
+
+
+@pytest.fixture(params=["four_devices", "two_hosts"])
+def several(request):
+    """The number of devices, and each host's report."""
+    return {"four_devices": 4, "two_hosts": 2}[request.param], request.getfixturevalue(request.param)
+
+
+def test_several_devices_give_what_one_does_and_only_the_first_host_writes(several):
+    devices, reports = several
+    alone = es.sweep(es.problems.onemax(70), es.GA(23), seeds=30, generations=20, devices=1)
+    for host, report in enumerate(reports):
+        assert report["shared"]["blocks"] == report["shared"]["devices"] == devices
+        assert report["shared"]["means"] == [alone[0, seed].history.mean.tolist() for seed in [*range(30), 0]]
+        assert len(list(report["folder"].glob("shared-*.npz"))) == (0 if host else 3)
+    folder = reports[0]["folder"]
+    for name in ("shared-sweep.npz", "shared-checkpoint.npz"):
+        assert es.load(folder / name).table().equals(alone.table())
+    np.testing.assert_array_equal(es.load(folder / "shared-run.npz").x, alone[0, 0].x)
+
+
+def test_hosts_refuse_a_job_that_is_not_the_same_on_all(two_hosts):
+    for report in two_hosts:
+        found = {what: re.search(r"differ in their ([\w ]+\w)", text)[1] for what, text in report["unlike"].items()}
+        assert found == {
+            "args": "data of the objective",
+            "closure": "data of the objective",
+            "code": "objective",
+            "host closure": "objective",
+            "seed": "seed",
+            "budget": "budget",
+        }
+        assert "devices=jax.local_devices()" in report["unlike"]["args"]
+
+
+def test_on_its_local_devices_a_host_works_alone(two_hosts):
+    for host, report in enumerate(two_hosts):
+        # The second host makes more calls than the first, so any that waited for the other would hang.
+        np.testing.assert_allclose(report["alone"], [3 * host] * (2 + 2 * host), atol=0.01)
+        for name in ("own-sweep.npz", "own-checkpoint.npz"):
+            np.testing.assert_allclose(es.load(report["folder"] / name).best.x, 3 * host, atol=0.01)
+
+
+def test_nan_in_the_data_runs_over_several_hosts(two_hosts):
+    for report in two_hosts:
+        assert report["with_nan"] == pytest.approx(2, abs=0.01)
+
+
+def test_hosts_that_share_a_run_stop_together(two_hosts):
+    first, second = (report["stopped"] for report in two_hosts)
+    assert first == second
+    assert (first["callback"], first["signal"]) == ([4, "CALLBACK"], "INTERRUPTED")
+    assert "has room for 0.0 GB" in first["memory"]
+
+
+def test_a_host_objective_is_searched_on_the_first_cpu_wherever_x0_is(four_devices):
+    assert four_devices[0]["x0_elsewhere"] == [0]
 
 
 def test_a_run_that_cannot_fit_is_refused_with_its_size(compiles_nothing):
@@ -97,6 +131,75 @@ def test_a_population_that_grows_past_memory_is_refused(monkeypatch):
     assert es.run(flat, algorithm, generations=1).evaluations == 5
     with pytest.raises(MemoryError, match="max_population"):
         es.run(flat, algorithm, generations=9)
+
+
+def test_memory_that_is_in_use_counts(monkeypatch):
+    problem, algorithm = es.problems.sphere(1000), es.DES(2000)
+    monkeypatch.setattr(platform, "free_memory", lambda device: 5e6)
+    with pytest.raises(MemoryError, match="has room for"):
+        es.run(problem, algorithm, generations=1)
+    monkeypatch.undo()
+    assert es.run(problem, algorithm, generations=1).evaluations == 2001
+
+
+def test_the_program_that_makes_the_result_counts_before_the_run(monkeypatch):
+    """The search keeps 8 bits to a byte, and the result's front has a byte for each: 4 MB."""
+    space, calls = es.Bits(2**16), []
+    problem = es.Problem(lambda x: x[:2].astype(float), space, objectives=2, chunk=1)
+    monkeypatch.setattr(platform, "memory", lambda device: 4.5e6)
+    monkeypatch.setattr(CompiledBlock, "_call_loop", lambda *arguments: calls.append(arguments))
+    with pytest.raises(MemoryError, match="needs at least"):
+        es.run(problem, es.NSGA2(64), generations=1)
+    assert not calls
+
+
+@pytest.mark.parametrize("step", ["advance", "finish"])
+def test_a_block_for_which_xla_finds_no_memory_is_cut_and_keeps_its_work(monkeypatch, step):
+    def sweep():
+        return es.sweep(es.problems.onemax(70), es.GA(23), seeds=8 * platform.cores(), generations=20, devices=1)
+
+    def short_of_memory(block, runs, *arguments):
+        if block.padded > 2 and np.any(runs.progress.generation):
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 4000000000000 bytes.")
+        return usual(block, runs, *arguments)
+
+    whole, usual, start, started = sweep(), getattr(CompiledBlock, step), CompiledBlock.start, []
+    monkeypatch.setattr(CompiledBlock, step, short_of_memory)
+    monkeypatch.setattr(CompiledBlock, "start", lambda block: started.append(block.padded) or start(block))
+    monkeypatch.setattr("evojax_es.running.compiled.SECONDS_BETWEEN_RETURNS", 0)
+    cut = sweep()
+    assert {len(places) for places, _ in cut.outcomes} == {2}
+    assert set(started) == {8}
+    np.testing.assert_array_equal(cut.curves, whole.curves)
+
+
+CONTROL_GROUPS = {
+    "version 2, a batch job's step": {
+        "proc/self/cgroup": "0::/job/step",
+        "sys/fs/cgroup/job/step/memory.max": "max",
+        "sys/fs/cgroup/job/memory.max": "9000",
+        "sys/fs/cgroup/job/memory.current": "5000",
+        "sys/fs/cgroup/job/memory.stat": "anon 4000\nactive_file 300\ninactive_file 700",
+    },
+    "version 1, a container that sees its group as the top": {
+        "proc/self/cgroup": "5:cpu,cpuacct:/docker/1f\n4:memory:/docker/1f",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": "9000",
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": "5000",
+        "sys/fs/cgroup/memory/memory.stat": "inactive_file 1\ntotal_active_file 300\ntotal_inactive_file 700",
+    },
+}
+
+
+@pytest.mark.parametrize("files", CONTROL_GROUPS.values(), ids=CONTROL_GROUPS)
+def test_a_containers_limit_counts(files, tmp_path, monkeypatch):
+    for name, text in (files | {"proc/meminfo": "MemTotal: 900 kB\nMemAvailable: 800 kB\nSwapFree: 0 kB"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(host_memory, "ROOT", tmp_path)
+    cpu = jax.devices("cpu")[0]
+    assert (platform.memory.__wrapped__(cpu), platform.free_memory(cpu)) == (9000, 5000)
+    (tmp_path / "proc/meminfo").write_text("MemAvailable: 2 kB\nSwapFree: 1 kB\n")
+    assert platform.free_memory(cpu) == 3072
 
 
 @pytest.mark.parametrize("devices", [0, 99, "gpu", []])

@@ -61,8 +61,8 @@ class CompiledBlock(Block):
             return tree
         mesh, placement = self.setup.users_mesh, self.setup.placement()
         if mesh is None:
-            return jax.device_put(tree, placement)
-        return jax.tree.map(lambda one: one if meshes.mesh_of(one) == mesh else jax.device_put(one, placement), tree)
+            return devices.put(tree, placement)
+        return jax.tree.map(lambda one: one if meshes.mesh_of(one) == mesh else devices.put(one, placement), tree)
 
     def _whole(self, runs: Runs) -> Runs:
         """On a user's mesh the compiler shards outputs as it likes, and other inputs would compile the loop again."""
@@ -75,8 +75,14 @@ class CompiledBlock(Block):
         )
 
     def _check_fits(self, *programs: Program) -> None:
-        needed = max(program.bytes_needed() for program in programs)
-        devices.check_fits(needed, platform.current_device(), self.sharers)
+        in_lockstep = (mesh := self.setup.mesh or self.setup.users_mesh) is not None and mesh.is_multi_process
+        for program in programs:
+            devices.check_fits(program.bytes_needed(), platform.current_device(), self.sharers, in_lockstep)
+
+    def _call_if_it_fits(self, program: Program, *arguments: Any) -> Any:
+        program.prepare(*arguments)
+        self._check_fits(program)
+        return program.call(*arguments)
 
     def start(self) -> Runs:
         shared, words = (self.algorithm, self.job), self._placed(self.seed_words)
@@ -105,9 +111,15 @@ class CompiledBlock(Block):
             runs = self._shapes(jax.eval_shape(partial(tracking.with_slots, self.tracker.program.outputs), runs))
         self._prepare_loop(runs, stages[0])
         if not stages[1:]:
-            evaluator = self._for_the_finish(runs)
-            program = self.programs.of(lockstep.finish, evaluator)
-            program.prepare(self.algorithm, self.job, evaluator, self.seed_words, runs)
+            self._prepare_finish(runs)
+
+    def _prepare_finish(self, runs: Runs) -> tuple[Program, tuple[Any, ...]]:
+        """The program that makes the result, and its arguments. Its size follows the stage that was reached."""
+        evaluator = self._for_the_finish(runs)
+        stage = range(self.algorithm.room(runs.progress.search)) if self.algorithm.stages[1:] else None
+        program = self.programs.of(lockstep.finish, evaluator, stage)
+        program.prepare(*(arguments := (self.algorithm, self.job, evaluator, self.seed_words, runs)))
+        return program, arguments
 
     def _prepare_loop(self, runs: Runs, stage: range) -> Loop:
         evaluator = self._placed(self._evaluators.for_stage(stage))
@@ -126,6 +138,8 @@ class CompiledBlock(Block):
                 self._pace = 0.0
             self._loop = self._prepare_loop(runs, stage)
             self._check_fits(self._loop.program)
+            if not self.algorithm.stages[1:]:
+                self._check_fits(self._prepare_finish(runs)[0])
         return runs
 
     def _call_loop(self, runs: Runs, pause: Pause) -> Runs:
@@ -168,8 +182,10 @@ class CompiledBlock(Block):
     def finish(self, runs: Runs) -> Result:
         if self.algorithm.closing_phases:
             traced = self._placed(self._evaluators.for_closing()), self.tracker
-            runs = self.programs.of(lockstep.close, traced).call(self.algorithm, self.job, *traced, runs)
-        if (evaluator := self._for_the_finish(runs)) is None:
+            runs = self._call_if_it_fits(
+                self.programs.of(lockstep.close, traced), self.algorithm, self.job, *traced, runs
+            )
+        if self.setup.traced.is_large and self.job.task.stochastic:
             return super().finish(runs)
-        program = self.programs.of(lockstep.finish, evaluator)
-        return program.call(self.algorithm, self.job, evaluator, self.seed_words, runs)
+        program, arguments = self._prepare_finish(runs)
+        return self._call_if_it_fits(program, *arguments)

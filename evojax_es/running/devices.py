@@ -1,4 +1,4 @@
-"""The `devices` option, and whether a run fits in memory."""
+"""The `devices` option, putting arrays there, and whether a run fits in memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from evojax_es.core.arrays import is_key
 from evojax_es.core.fields import check_count, refusal
 from evojax_es.running import hosts
+from evojax_es.running.programs import Need
 from evojax_es_kernels import platform
+
+# Asking the system what is free takes as long as a small run.
+_LEAST_WORTH_ASKING_FOR = 2**22
 
 
 def chosen(devices: Any) -> list[Any] | None:
@@ -27,10 +32,26 @@ def chosen(devices: Any) -> list[Any] | None:
     raise refusal("devices", devices, f"'all', a list of JAX devices, or a count of at most {jax.device_count()}")
 
 
-def check_fits(needed: int, device: Any, sharers: int = 1) -> None:
-    """Refuse what needs more than its share of the device's memory."""
-    if needed * sharers > (memory := platform.memory(device)):
+def put(tree: Any, placement: Any) -> Any:
+    """`jax.device_put`, without its test that all hosts have equal arrays, which sends them all and fails for NaN."""
+    if not isinstance(placement, jax.sharding.Sharding) or placement.is_fully_addressable:
+        return jax.device_put(tree, placement)
+
+    def put(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and (is_key(leaf) or not leaf.is_fully_addressable):
+            return jax.device_put(leaf, placement)
+        return jax.make_array_from_callback(np.shape(leaf), placement, np.asarray(leaf).__getitem__)
+
+    return jax.tree.map(put, tree)
+
+
+def check_fits(need: Need, device: Any, sharers: int = 1, with_other_hosts: bool = False) -> None:
+    """Refuse what needs more than its share of the device's memory, or of what is free. Hosts refuse together."""
+    room = platform.memory(device) / sharers
+    if need.more > _LEAST_WORTH_ASKING_FOR:
+        room = min(room, need.arguments + platform.free_memory(device) / sharers)
+    if sum(need) > (room := min(hosts.gather(room)) if with_other_hosts else room):
         raise MemoryError(
-            f"this run needs at least {needed / 1e9:,.1f} GB, and the device has {memory / 1e9:,.1f} GB: "
+            f"this run needs at least {sum(need) / 1e9:,.1f} GB, and the device has room for {room / 1e9:,.1f} GB: "
             "use a smaller population or max_population, or for very many variables SepCMAES, SNES or OpenES"
         )

@@ -16,6 +16,7 @@ from evojax_es.running.block import Block
 from evojax_es.running.checkpoints import records
 from evojax_es.running.compiled import CompiledBlock
 from evojax_es.running.host import HostBlock
+from evojax_es.running.programs import Need
 from evojax_es.running.setup import Setup
 from evojax_es_kernels import platform
 
@@ -32,7 +33,7 @@ class Plan:
         self._groups, self._jobs = list(groups.values()), dict[int, Job]()
         for members in self._groups:
             algorithm = algorithms[members[0]]
-            devices.check_fits(4 * self._values(algorithm, bit_cost=1 / 32), setup.device)
+            devices.check_fits(Need(4 * self._values(algorithm, bit_cost=1 / 32), 0), setup.device)
             self._jobs |= dict.fromkeys(members, setup.job(algorithm))
 
     def _values(self, algorithm: Algorithm, bit_cost: float) -> int:

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,13 +19,20 @@ _compilers = ThreadPoolExecutor(2, "evojax-es-compiler")
 _lock = threading.Lock()
 
 
+class Need(NamedTuple):
+    """A program's bytes on each of its devices."""
+
+    arguments: int  # which are there before it runs
+    more: int
+
+
 class Program:
     """One function, for arguments of one form. What was compiled is freed with this object."""
 
     def __init__(self, function: Any) -> None:
         self.call = function.fresh()
         self._lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
-        self._bytes: Future[int] | None = None
+        self._bytes: Future[Need] | None = None
 
     @property
     def is_prepared(self) -> bool:
@@ -41,15 +48,15 @@ class Program:
                 self._bytes = _compilers.submit(platform.with_current_settings(_compile), lowered)
         return self._outputs
 
-    def bytes_needed(self) -> int:
+    def bytes_needed(self) -> Need:
         """This waits for the compiler."""
         assert self._bytes is not None
         return self._bytes.result()
 
 
-def _compile(lowered: Any) -> int:
+def _compile(lowered: Any) -> Need:
     use = lowered.compile().memory_analysis()
-    return use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes
+    return Need(use.argument_size_in_bytes, use.temp_size_in_bytes + use.output_size_in_bytes)
 
 
 def signature(arguments: Any) -> Hashable:

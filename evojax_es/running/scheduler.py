@@ -51,7 +51,7 @@ class Scheduler:
             self._blocks = [block for block, is_mine in pairs if is_mine]
             workers = [device for device in workers if device.process_index == jax.process_index()]
         self._workers, self._stop = workers[: len(self._blocks)], threading.Event()
-        self._whole_memory = threading.Lock()
+        self._whole_memory, self._splitting = threading.Lock(), threading.Lock()
         self._records: dict[Block, dict[str, Any]] = {}  # of the ended blocks
 
     def run(self, wrap: Callable[[list[Block], Status], Any]) -> Any:
@@ -129,9 +129,10 @@ class Scheduler:
             # In lockstep, only our own check is sure to have refused on every host.
             if not (isinstance(error, MemoryError) if self._in_lockstep else platform.is_out_of_memory(error)):
                 raise
-            block.result, block.runs = None, _salvaged(block.runs)
+            block.result = None
             if block.padded == block.sharers == 1:
                 raise
+            block.runs = _salvaged(block.runs)
         else:
             return tick()
         # The objective, or a population that grew, needs more room than the first candidates let on.
@@ -139,8 +140,9 @@ class Scheduler:
             with self._whole_memory:
                 return self._work(block, until, device, tick, alone=True)
         pieces = self._plan.split(block)
-        self._blocks += pieces
-        self._blocks.remove(block)
+        with self._splitting:
+            # In one step, since another thread may be saving them.
+            self._blocks = [other for other in self._blocks if other is not block] + pieces
         for piece in pieces:
             self._work(piece, until, device, tick)
 

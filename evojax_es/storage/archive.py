@@ -22,7 +22,7 @@ _SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple}
 
 
 def write(path: FilePath, content: Any, is_shared: bool = False) -> None:
-    """Replace the file at once: a kill or a full disk leaves the old one whole. If it is shared, only the first host."""
+    """Replace the file at once: a kill or a full disk leaves the old one whole. Shared, only the first host does."""
     if is_shared and jax.process_index():
         return
     path = Path(path)

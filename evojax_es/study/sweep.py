@@ -14,8 +14,9 @@ from evojax_es.core.fields import refusal
 from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
 from evojax_es.loop.result import Result
+from evojax_es.loop.status import Status
 from evojax_es.running import sharing
-from evojax_es.running.block import Outcome
+from evojax_es.running.block import Block, Outcome
 from evojax_es.running.checkpoints import file as checkpoint
 from evojax_es.running.plan import Plan
 from evojax_es.running.scheduler import Scheduler
@@ -73,9 +74,11 @@ def sweep(
             "target": None if setup.budget.target is None else float(setup.budget.target),
             "budget": allowed.pop() if is_common else None,
         }
-        wrap = partial(Sweep, is_shared=is_shared, **about)
-        scheduler = Scheduler(Plan(setup, resolved, words), progress, about)
-        return scheduler.run(lambda blocks, unfinished: wrap([block.outcome(unfinished) for block in blocks]))
+
+        def wrap(blocks: list[Block], unfinished: Status) -> Sweep:
+            return Sweep([block.outcome(unfinished) for block in blocks], is_shared=is_shared, **about)
+
+        return Scheduler(Plan(setup, resolved, words), progress, about).run(wrap)
 
 
 def _plain(setting: Any) -> Any:

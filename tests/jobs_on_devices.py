@@ -1,0 +1,115 @@
+"""The jobs that test_devices.py runs on simulated devices and on hosts. What each returns goes into report.json."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import evojax_es as es
+from evojax_es_kernels import platform
+
+DEVICES, HOSTS, HOST, PORT = map(int, sys.argv[1:])
+BOX, SMALL = es.Real(-9, 9, 2), es.DE(8)
+
+
+def distance(x, centre):
+    return jnp.nansum((x - centre) ** 2)
+
+
+def around(*centre):
+    return es.Problem(distance, BOX, args=(np.array(centre, np.float32),))
+
+
+def refusal(kind, call, *arguments, **options):
+    with pytest.raises(kind) as caught:
+        call(*arguments, **options)
+    return str(caught.value)
+
+
+def shared():
+    problem, algorithm = es.problems.onemax(70), es.GA(23)
+    es.sweep(problem, algorithm, seeds=30, generations=5, checkpoint="shared-checkpoint.npz")
+    sweep = es.sweep(problem, algorithm, seeds=30, generations=20, checkpoint="shared-checkpoint.npz")
+    sweep.save("shared-sweep.npz")
+    result = es.run(problem, algorithm, generations=20, devices="all")
+    result.save("shared-run.npz")
+    means = [one.history.mean.tolist() for one in [*(sweep[0, seed] for seed in range(30)), result]]
+    return {"blocks": len(sweep.outcomes), "devices": len(result.f.sharding.device_set), "means": means}
+
+
+def unlike():
+    own = np.full(2, HOST, np.float32)
+    problems = {
+        "args": around(HOST, 0),
+        "closure": es.Problem(lambda x: distance(x, own), BOX),
+        "code": es.Problem(lambda x: x.max() if HOST else x.min(), BOX),
+        "host closure": es.Problem(lambda x: np.sum(x - own), BOX, host=True),
+    }
+    return {what: refusal(ValueError, es.sweep, problem, SMALL, seeds=2) for what, problem in problems.items()} | {
+        "seed": refusal(ValueError, es.run, around(0, 0), SMALL, seed=HOST, devices="all"),
+        "budget": refusal(ValueError, es.sweep, around(0, 0), SMALL, generations=HOST),
+    }
+
+
+def alone():
+    problem, options = around(3 * HOST, 3 * HOST), {"generations": 80}
+    sweep = es.sweep(problem, SMALL, devices=jax.local_devices(), checkpoint="own-checkpoint.npz", **options)
+    sweep.save("own-sweep.npz")
+    with jax.default_device(jax.local_devices()[0]):
+        on_the_host = es.sweep(es.Problem(lambda x: np.sum((x - 3 * HOST) ** 2), BOX, host=True), SMALL, **options)
+    results = [sweep.best, on_the_host.best]
+    if HOST:
+        es.run(problem, SMALL, seed=None, checkpoint="own-run.npz", **options)
+        results += [es.run(problem, SMALL, **options), es.sweep(problem, SMALL, devices=1, **options).best]
+    return [float(result.x[0]) for result in results]
+
+
+def with_nan():
+    return float(es.run(around(2, np.nan), SMALL, generations=80, devices="all").x[0])
+
+
+def stopped():
+    """Each time, it is the second host alone that has a reason to."""
+
+    def run(**options):
+        return es.run(around(0, 0), SMALL, seed=None, generations=10**6, devices="all", **options)
+
+    halted = run(callback=lambda _: HOST, every=4)
+    with pytest.raises(es.Interrupted) as caught:
+        run(callback=lambda _: HOST and os.kill(os.getpid(), signal.SIGTERM), every=4, checkpoint="stopped.npz")
+    with mock.patch.object(platform, "memory", return_value=1000 if HOST else 1e9):
+        memory = refusal(MemoryError, run)
+    return {
+        "seed": int(halted.seed),
+        "callback": [int(halted.generations), halted.status.name],
+        "signal": caught.value.result.status.name,
+        "signalled at": int(caught.value.result.generations),
+        "memory": memory,
+    }
+
+
+def x0_elsewhere():
+    """The devices that hold 64-bit arrays while the objective is called."""
+    x0, holders = jax.device_put(jnp.ones(2), jax.devices()[3]), set()
+
+    def objective(x):
+        holders.update(d.id for array in jax.live_arrays() if array.dtype == np.float64 for d in array.devices())
+        return np.sum(x**2)
+
+    es.run(es.Problem(objective, BOX, host=True), SMALL, x0=x0, generations=1)
+    return sorted(holders)
+
+
+jax.config.update("jax_num_cpu_devices", DEVICES)
+if HOSTS > 1:
+    here = f"127.0.0.1:{PORT}"
+    jax.distributed.initialize(here, HOSTS, HOST, coordinator_bind_address=here, cluster_detection_method="deactivate")
+jobs = [shared, unlike, alone, with_nan, stopped] if HOSTS > 1 else [x0_elsewhere, shared]
+Path("report.json").write_text(json.dumps({job.__name__: job() for job in jobs}))
