@@ -32,6 +32,7 @@ from evojax_es.loop.status import Status
 from evojax_es.running.interrupts import Interrupted
 from evojax_es.running.run import run
 from evojax_es.study import plots
+from evojax_es.study.study import Study
 from evojax_es.study.sweep import Sweep, load, sweep
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "SepCMAES",
     "State",
     "Status",
+    "Study",
     "Sweep",
     "Variables",
     "bits",

@@ -27,6 +27,21 @@ def label(settings: Settings) -> str:
     return ", ".join(("" if name == "algorithm" else f"{name}=") + text_of(value) for name, value in settings.items())
 
 
+def counted(shape: Sequence[int]) -> str:
+    """The shape of a sweep or a study, in words."""
+    nouns = ("problem", "configuration", "seed")[-len(shape) :]
+    return " × ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in zip(shape, nouns, strict=True))
+
+
+def by_problem(frames: Mapping[str, "pd.DataFrame"]) -> "pd.DataFrame":
+    """The problems' tables, one below the other. A user's own column `problem` gives way."""
+    import pandas as pd
+
+    table = pd.concat(frames.values(), ignore_index=True).rename(columns={"problem": "problem.own"})
+    table.insert(0, "problem", [name for name, rows in frames.items() for _ in range(len(rows))])
+    return table
+
+
 def frame(configurations: Sequence[Settings], repeats: int, columns: Mapping[str, Any]) -> "pd.DataFrame":
     """So many rows for each configuration: its settings, then these columns."""
     import pandas as pd
