@@ -1,6 +1,5 @@
 import contextlib
 import os
-import threading
 
 import jax
 import matplotlib
@@ -25,13 +24,9 @@ def x64():
 @pytest.fixture
 def compiles_nothing():
     """A context that fails if XLA compiles anything, in any thread."""
-    from evojax_es.running import programs
 
     @contextlib.contextmanager
     def context():
-        # A run of no generations leaves its loop compiling. Both compilers meet here once they are idle.
-        idle = threading.Barrier(2)
-        list(programs._compilers.map(lambda _: idle.wait(), range(2)))
         compiled = []
 
         def listen(event, _seconds, **details):

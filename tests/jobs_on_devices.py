@@ -1,5 +1,6 @@
 """The jobs that test_devices.py runs on simulated devices and on hosts. What each returns goes into report.json."""
 
+import collections
 import json
 import os
 import signal
@@ -107,9 +108,44 @@ def x0_elsewhere():
     return sorted(holders)
 
 
+def copies_of_the_data():
+    """The most on one device, during a sweep of many blocks and programs."""
+    data, counts = np.arange(4099, dtype=np.float32), []
+
+    def count(_):
+        held = {(d.id, a.unsafe_buffer_pointer()) for a in jax.live_arrays() if a.shape == (4099,) for d in a.devices()}
+        counts.append(max(collections.Counter(device for device, _ in held).values()))
+
+    problem = es.Problem(lambda x, data: jnp.mean((x[0] - data) ** 2), BOX, args=(data,), chunk=8)
+    blocks = len(es.sweep(problem, SMALL, seeds=40, generations=2, callback=count).outcomes)
+    return [blocks, max(counts)]
+
+
+def huge():
+    """Lazy populations on all devices and on one: how far their means differ, and a device's rows of a generation."""
+    rows = []
+
+    def objective(x):
+        jax.debug.callback(lambda values: rows.append(len(values)), x[:, 0])
+        return jnp.sum((x[:, :50] - 1) ** 2, axis=1)
+
+    problem, report = es.Problem(objective, es.like(jnp.zeros(50_000)), batched=True), {}
+    for algorithm in es.PGPE(104), es.SepCMAES(104):
+        one = es.run(problem, algorithm, generations=2, devices=jax.local_devices()[:1])
+        jax.effects_barrier()
+        rows.clear()
+        several = es.run(problem, algorithm, generations=2, devices="all")
+        jax.effects_barrier()
+        apart = abs(np.asarray(one.mean) - np.asarray(several.mean)).max() / abs(np.asarray(one.mean)).max()
+        report[type(algorithm).__name__] = [float(apart), sum(size for size in rows if size > 1) / 2 / DEVICES]
+    return report
+
+
 jax.config.update("jax_num_cpu_devices", DEVICES)
 if HOSTS > 1:
     here = f"127.0.0.1:{PORT}"
     jax.distributed.initialize(here, HOSTS, HOST, coordinator_bind_address=here, cluster_detection_method="deactivate")
-jobs = [shared, unlike, alone, with_nan, stopped] if HOSTS > 1 else [x0_elsewhere, shared]
+jobs = (
+    [shared, unlike, alone, with_nan, stopped, huge] if HOSTS > 1 else [x0_elsewhere, shared, copies_of_the_data, huge]
+)
 Path("report.json").write_text(json.dumps({job.__name__: job() for job in jobs}))

@@ -105,6 +105,18 @@ def test_a_host_objective_is_searched_on_the_first_cpu_wherever_x0_is(four_devic
     assert four_devices[0]["x0_elsewhere"] == [0]
 
 
+def test_each_device_holds_one_copy_of_the_data(four_devices):
+    assert four_devices[0]["copies_of_the_data"] == [40, 1]
+
+
+def test_each_device_makes_only_its_own_rows_of_a_huge_population(several):
+    devices, reports = several
+    for report in reports:
+        for apart, rows in report["huge"].values():
+            assert apart < 1e-4
+            assert 104 / devices <= rows < 104 / devices + 4
+
+
 def test_a_run_that_cannot_fit_is_refused_with_its_size(compiles_nothing):
     with compiles_nothing(), pytest.raises(MemoryError, match=r"needs at least 4,000\.0 GB"):
         es.run(es.problems.sphere(1000), es.DES(10**9))

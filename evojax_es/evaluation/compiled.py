@@ -128,7 +128,7 @@ class TracedProblem:
     def _traced(self, name: str, rows: int) -> Traced:
         with self._lock:
             if (name, rows) not in self._traces:
-                self._traces[name, rows] = self._trace(name, rows).on_device()
+                self._traces[name, rows] = self._trace(name, rows)
             return self._traces[name, rows]
 
     def _trace(self, name: str, rows: int) -> Traced:

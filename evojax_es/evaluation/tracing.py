@@ -12,7 +12,6 @@ import numpy as np
 from jax.extend.core import Jaxpr, Literal
 
 from evojax_es.core.arrays import as_numpy
-from evojax_es.core.fields import is_traced
 from evojax_es.core.node import Node, static
 from evojax_es.evaluation import jaxprs
 from evojax_es.evaluation.literals import Floats
@@ -71,10 +70,6 @@ class Traced(Node):
 
     def __call__(self, *inputs: Any) -> Any:
         return self.program(self.floats, self.data, *inputs)
-
-    def on_device(self) -> Self:
-        """With its data sent there once, and not at each call."""
-        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jax.device_put(leaf), self)
 
 
 def _is_data(leaf: Any) -> bool:

@@ -30,7 +30,7 @@ def tracker_for(function: Callable[[State], Any], job: Job, runs: Runs) -> Trace
                 raise ValueError(f"track must return scalars, got shape {jnp.shape(value)} for {name!r}")
         return {name: jnp.asarray(value).astype(float) for name, value in values.items()}
 
-    return Traced.of(scalars, progress, job).on_device()
+    return Traced.of(scalars, progress, job)
 
 
 def with_slots(names: Collection[str], runs: Runs) -> Runs:

@@ -19,7 +19,6 @@ from evojax_es.loop.budget import ENDLESS
 from evojax_es.loop.job import Job, Runs
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
-from evojax_es.running.earlier import earlier_for
 from evojax_es.running.programs import Programs, programs_for, signature
 from evojax_es.running.setup import Setup
 
@@ -75,11 +74,7 @@ class Block:
 
     def expect(self, extras: Extras | None) -> None:
         """Make room for a host objective's extras, whose form was not known when the job was made."""
-        self.job = self.job.replace(task=self.job.task.replace(extras=extras))
-        if self.setup.state:
-            with self.setup.context():
-                earlier = earlier_for(self.algorithm, self.job.replace(earlier=None), self.setup.state)
-            self.job = self.job.replace(earlier=earlier)
+        self.job = self.setup.with_earlier(self.algorithm, self.job.replace(task=self.job.task.replace(extras=extras)))
 
     def start(self) -> Runs:
         """The runs with their first candidates evaluated."""

@@ -64,6 +64,11 @@ class CompiledBlock(Block):
             return devices.put(tree, placement)
         return jax.tree.map(lambda one: one if meshes.mesh_of(one) == mesh else devices.put(one, placement), tree)
 
+    def _sent(self, traced: Any) -> Any:
+        """The user's functions, whose data go to each device once, for all programs and blocks."""
+        send = self._placed if self.setup.devices else jax.device_put
+        return self.setup.copies.of(traced, self.setup.placement(), send)
+
     def _whole(self, runs: Runs) -> Runs:
         """On a user's mesh the compiler shards outputs as it likes, and other inputs would compile the loop again."""
         return jax.device_put(runs, self.setup.placement()) if self.setup.users_mesh else runs
@@ -74,10 +79,9 @@ class CompiledBlock(Block):
             lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, sharding=sharding), outputs
         )
 
-    def _check_fits(self, *programs: Program) -> None:
+    def _check_fits(self, program: Program) -> None:
         in_lockstep = (mesh := self.setup.mesh or self.setup.users_mesh) is not None and mesh.is_multi_process
-        for program in programs:
-            devices.check_fits(program.bytes_needed(), platform.current_device(), self.sharers, in_lockstep)
+        devices.check_fits(program.bytes_needed(), platform.current_device(), self.sharers, in_lockstep)
 
     def _call_if_it_fits(self, program: Program, *arguments: Any) -> Any:
         program.prepare(*arguments)
@@ -86,28 +90,26 @@ class CompiledBlock(Block):
 
     def start(self) -> Runs:
         shared, words = (self.algorithm, self.job), self._placed(self.seed_words)
-        arguments: tuple[Any, ...]
-        if self.setup.traced.is_large:
-            if not (program := self.programs.of(lockstep.begin)).is_prepared:
-                self._compile_ahead(self.blank(1, ()))
-            words, request = self.call(lockstep.first_request, *shared, words)
-            arguments = *shared, words, request, self.evaluate(request)
-            program.prepare(*arguments)
-        else:
-            evaluator = self._placed(self._evaluators.for_rows(self.setup.first_rows(self.algorithm)))
-            program, arguments = self.programs.of(lockstep.start, evaluator), (*shared, evaluator, words)
-            if not program.is_prepared:
-                self._compile_ahead(program.prepare(*arguments))
-        self._check_fits(program)
-        return self._whole(program.call(*arguments))
+        evaluator = self._sent(self._evaluators.for_rows(self.setup.first_rows(self.algorithm)))
+        if not self.setup.traced.is_large:
+            if not (program := self.programs.of(lockstep.start, evaluator)).is_prepared:
+                self._compile_ahead(program.prepare(*shared, evaluator, words))
+            return self._whole(self._call_if_it_fits(program, *shared, evaluator, words))
+        draw, begin = self.programs.of(lockstep.first_request), self.programs.of(lockstep.begin)
+        if not begin.is_prepared:
+            keys, request = self._shapes(draw.prepare(*shared, words))
+            values = self.programs.of(lockstep.evaluate, evaluator).prepare(evaluator, self.job, request)
+            self._compile_ahead(begin.prepare(*shared, keys, request, self._shapes(values)))
+        keys, request = draw.call(*shared, words)
+        return self._whole(self._call_if_it_fits(begin, *shared, keys, request, self.evaluate(request)))
 
     def _compile_ahead(self, shapes: Runs) -> None:
         """The first stage, and the finish if no other stage can come before it."""
         stages, runs = self.algorithm.stages, self._shapes(shapes)
-        if self.job.earlier and stages[1:]:
+        if self.setup.budget.generations == 0 or (self.job.earlier and stages[1:]):
             return
         if self.setup.track:
-            self.tracker = self._placed(self.setup.tracker_for(self.job, runs))
+            self.tracker = self._sent(self.setup.tracker_for(self.job, runs))
             runs = self._shapes(jax.eval_shape(partial(tracking.with_slots, self.tracker.program.outputs), runs))
         self._prepare_loop(runs, stages[0])
         if not stages[1:]:
@@ -122,7 +124,7 @@ class CompiledBlock(Block):
         return program, arguments
 
     def _prepare_loop(self, runs: Runs, stage: range) -> Loop:
-        evaluator = self._placed(self._evaluators.for_stage(stage))
+        evaluator = self._sent(self._evaluators.for_stage(stage))
         program = self.programs.of(lockstep.advance, (evaluator, self.tracker), stage)
         program.prepare(self.algorithm, self.job, evaluator, self.tracker, runs, _ANY_PAUSE, stage)
         return Loop(stage, evaluator, program)
@@ -132,7 +134,7 @@ class CompiledBlock(Block):
         if self._loop is None or phase >= self._loop.stage.stop:
             stage = next(stage for stage in self.algorithm.stages if phase < stage.stop)
             runs = self._whole(self._placed(self.enter(self._placed(runs), stage.stop)))
-            self.tracker = self._placed(self.tracker)
+            self.tracker = self._sent(self.tracker)
             if self._loop or stage.start:
                 # A later stage has larger populations.
                 self._pace = 0.0
@@ -173,15 +175,15 @@ class CompiledBlock(Block):
 
     def evaluate(self, request: Request) -> Evaluation:
         rows = jax.tree.leaves(request.variables)[0].shape[-2]
-        evaluator = self._placed(self._evaluators.for_rows(rows))
+        evaluator = self._sent(self._evaluators.for_rows(rows))
         return self.programs.of(lockstep.evaluate, evaluator).call(evaluator, self.job, request)
 
     def _for_the_finish(self, runs: Runs) -> Evaluator | None:
-        return None if self.setup.traced.is_large else self._placed(self._evaluators.for_answer(self.job, runs))
+        return None if self.setup.traced.is_large else self._sent(self._evaluators.for_answer(self.job, runs))
 
     def finish(self, runs: Runs) -> Result:
         if self.algorithm.closing_phases:
-            traced = self._placed(self._evaluators.for_closing()), self.tracker
+            traced = self._sent(self._evaluators.for_closing()), self.tracker
             runs = self._call_if_it_fits(
                 self.programs.of(lockstep.close, traced), self.algorithm, self.job, *traced, runs
             )

@@ -30,7 +30,7 @@ class Program:
     """One function, for arguments of one form. What was compiled is freed with this object."""
 
     def __init__(self, function: Any) -> None:
-        self.call = function.fresh()
+        self._jitted = function.fresh()
         self._lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
         self._bytes: Future[Need] | None = None
 
@@ -43,10 +43,16 @@ class Program:
         """Trace it, and have it compiled while the caller traces the next. Returns the shapes of its outputs."""
         with self._lock:
             if self._bytes is None:
-                lowered = self.call.lower(*arguments)
+                lowered = self._jitted.lower(*arguments)
                 self._outputs = lowered.out_info
                 self._bytes = _compilers.submit(platform.with_current_settings(_compile), lowered)
         return self._outputs
+
+    def call(self, *arguments: Any) -> Any:
+        """Run it. It is compiled now, unless that is under way or done."""
+        if self._bytes:
+            self._bytes.result()
+        return self._jitted(*arguments)
 
     def bytes_needed(self) -> Need:
         """This waits for the compiler."""

@@ -94,6 +94,7 @@ class Setup:
             self.carry = problem.first_carry()
         self.returns_numpy = problem.host or self.bits != precision.current()
         self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
+        self.copies = residence.Copies()
         self._trackers: dict[Any, Traced] = {}
 
     def _go_to_the_data(self, is_a_sweep: bool) -> None:
@@ -185,7 +186,14 @@ class Setup:
             limits = self.budget.limits(algorithm, task, self.first_rows(algorithm), self.problem.stochastic)
             keeps_clear = task.keeps_best and task.constrained and "real" in task.layout.kinds and not self.problem.host
             job = Job(task, limits, self.x0, None, self.carry, platform.wants_cpu_shapes(self.device), keeps_clear)
-            return job.replace(earlier=earlier.earlier_for(algorithm, job, self.state)) if self.state else job
+            return self.with_earlier(algorithm, job)
+
+    def with_earlier(self, algorithm: Algorithm, job: Job) -> Job:
+        """The job with the state that it goes on from, if there is one."""
+        if not self.state:
+            return job
+        with self.context():
+            return job.replace(earlier=earlier.earlier_for(algorithm, job.replace(earlier=None), self.state))
 
     def tracker_for(self, job: Job, runs: Runs) -> Traced:
         """`track`, traced for the state of these runs."""
