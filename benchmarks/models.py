@@ -1,4 +1,6 @@
-"""Four small networks, each with data that it can learn: its first parameters, and `loss(params, key)` on a batch."""
+"""Four small networks, each with data that it can learn."""
+
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -8,12 +10,18 @@ import optax
 CLASSES = 10
 
 
-def _learning(network, draw):
-    def loss(params, key):
-        inputs, labels = draw(key)
-        return optax.softmax_cross_entropy_with_integer_labels(network.apply(params, inputs), labels).mean()
+class Model(NamedTuple):
+    network: nn.Module
+    draw: Any  # from a key to a batch of inputs and labels
 
-    return jax.jit(network.init)(jax.random.key(0), draw(jax.random.key(0))[0]), loss
+    def init(self):
+        return jax.jit(lambda key: self.network.init(key, self.draw(key)[0]))(jax.random.key(0))
+
+    def loss_on(self, params, inputs, labels):
+        return optax.softmax_cross_entropy_with_integer_labels(self.network.apply(params, inputs), labels).mean()
+
+    def loss(self, params, key):
+        return self.loss_on(params, *self.draw(key))
 
 
 def _noisy_patterns(shape, batch):
@@ -30,7 +38,7 @@ def _noisy_patterns(shape, batch):
 
 def mlp(batch=8, width=512, layers=4, inputs=16):
     hidden = [part for _ in range(layers) for part in (nn.Dense(width), nn.relu)]
-    return _learning(nn.Sequential([*hidden, nn.Dense(CLASSES)]), _noisy_patterns((inputs,), batch))
+    return Model(nn.Sequential([*hidden, nn.Dense(CLASSES)]), _noisy_patterns((inputs,), batch))
 
 
 class ConvNet(nn.Module):
@@ -44,7 +52,7 @@ class ConvNet(nn.Module):
 
 
 def cnn(batch=8, width=32):
-    return _learning(ConvNet(width), _noisy_patterns((16, 16, 3), batch))
+    return Model(ConvNet(width), _noisy_patterns((16, 16, 3), batch))
 
 
 class Recurrent(nn.Module):
@@ -56,7 +64,7 @@ class Recurrent(nn.Module):
 
 
 def lstm(batch=8, width=192):
-    return _learning(Recurrent(width), _noisy_patterns((8, 16), batch))
+    return Model(Recurrent(width), _noisy_patterns((8, 16), batch))
 
 
 class Block(nn.Module):
@@ -89,4 +97,4 @@ def transformer(batch=2, width=128, layers=2, vocabulary=16, length=8):
         tokens = (jax.random.randint(key, (batch, 1), 0, vocabulary) + jnp.arange(length + 1)[None]) % vocabulary
         return tokens[:, :-1], tokens[:, 1:]
 
-    return _learning(Transformer(width, layers, vocabulary), draw)
+    return Model(Transformer(width, layers, vocabulary), draw)

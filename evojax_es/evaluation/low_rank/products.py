@@ -40,22 +40,33 @@ def _dot(params: Parameters, *operands: Any) -> Factors:
 
 
 def _convolution(params: Parameters, x: Any, weights: Any) -> Factors | None:
-    """One filter for each term and feature group, whose response the factors of the output features spread."""
+    """A term mixes each group's input features into one, filters that, and spreads it over the output features."""
     if not isinstance(weights, Perturbed) or params["batch_group_count"] > 1:
         return None
     numbers, groups, rank = params["dimension_numbers"], params["feature_group_count"], weights.rank
-    features, place = numbers.rhs_spec[0], numbers.out_spec[1]
-    inner, outer = weights.split(numbers.rhs_spec[1:])
-    width = weights.base.shape[features] // groups
-    if features in spanned(inner) or width <= rank:
+    (outputs, inputs, *spatial), source, target = numbers.rhs_spec, numbers.lhs_spec[1], numbers.out_spec[1]
+    mixture, window = weights.split([inputs])[0], weights.split(spatial)[0]
+    width = weights.base.shape[outputs] // groups
+    if spanned(mixture) - {inputs} or spanned(window) - {*spatial} or width <= rank:
         return None
-    filters = jnp.concatenate(jnp.unstack(inner) * groups, features).astype(weights.base.dtype)
-    responses = lax.conv_general_dilated_p.bind(x, filters, **params | {"preferred_element_type": inner.dtype})
-    responses = responses.reshape(*responses.shape[:place], groups, rank, *responses.shape[place + 1 :])
-    responses = jnp.moveaxis(responses, place + 1, 0)
+    grouped = x.reshape(*x.shape[:source], groups, -1, *x.shape[source + 1 :])
+    mixed = lax.dot_general(
+        grouped,
+        mixture.reshape(rank, -1).astype(x.dtype),
+        (([source + 1], [1]), ([], [])),
+        params["precision"],
+        window.dtype,
+    )
+    mixed = jnp.moveaxis(mixed, -1, source + 1).reshape(*x.shape[:source], groups * rank, *x.shape[source + 1 :])
+    filters = jnp.concatenate(jnp.unstack(window) * groups, outputs)
+    own = params | {"feature_group_count": groups * rank, "preferred_element_type": None}
+    responses = lax.conv_general_dilated_p.bind(mixed, filters, **own)
+    responses = responses.reshape(*responses.shape[:target], groups, rank, *responses.shape[target + 1 :])
+    responses = jnp.moveaxis(responses, target + 1, 0)
     if groups > 1:
-        responses = jnp.repeat(responses, width, place + 1)
-    return responses, *(jnp.moveaxis(factor, features + 1, place + 1) for factor in outer)
+        responses = jnp.repeat(responses, width, target + 1)
+    spreads = weights.split([inputs, *spatial])[1]
+    return responses, *(jnp.moveaxis(factor, outputs + 1, target + 1) for factor in spreads)
 
 
 def _gather(params: Parameters, weights: Perturbed, indices: Array) -> Factors:

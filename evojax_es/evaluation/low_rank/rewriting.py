@@ -11,6 +11,7 @@ from jax.extend.core import JaxprEqn
 from evojax_es.evaluation import interpreter, jaxprs
 from evojax_es.evaluation.low_rank import products, rearranging
 from evojax_es.evaluation.low_rank.perturbed import Perturbed, add_terms, formed, perturb
+from evojax_es_kernels.platform import materialize
 
 # Only derivatives tell these from the program that they call.
 _PLAIN_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
@@ -62,6 +63,8 @@ def _rewritten(equation: JaxprEqn, operands: list[Any]) -> list[Any] | None:
     kept = max((place for place, one in enumerate(operands) if _is_perturbed(one)), key=lambda p: operands[p].base.size)
     operands = [operand if place == kept else formed(operand) for place, operand in enumerate(operands)]
     if name in products.RULES:
+        # Or XLA would compute the other operand twice, for the base and for the noise.
+        operands = [operand if place == kept else materialize(operand) for place, operand in enumerate(operands)]
         added = products.RULES[name](params, *operands)
         return [add_terms(_on_bases(equation, operands)[0], added)] if added else None
     if kept and name != "mul":
