@@ -3,6 +3,7 @@
 from evojax_es import bits, gray, mating, mutation, pareto, problems, recombination, schema, selection, som
 from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
 from evojax_es.algorithms.distributions.gradient import PGPE, OpenES
+from evojax_es.algorithms.distributions.low_rank import LowRankES
 from evojax_es.algorithms.distributions.snes import SNES
 from evojax_es.algorithms.genetic.classic import ClassicGA
 from evojax_es.algorithms.genetic.elooms import ELOOMS
@@ -59,6 +60,7 @@ __all__ = [
     "Integer",
     "Interrupted",
     "Islands",
+    "LowRankES",
     "OnePlusOneES",
     "OpenES",
     "ParameterlessGA",

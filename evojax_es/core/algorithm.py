@@ -106,6 +106,10 @@ class Algorithm(Node):
         """Whether `propose` gives `Lazy` candidates, which are never all in memory."""
         return False
 
+    def factored_shapes(self, task: Task) -> list[Any] | None:
+        """The shapes of one row of `Lazy.factored`, if the candidates have that form."""
+        return None
+
     def for_budget(self, evaluations: int | None) -> Self:
         """This algorithm for a run of at most so many evaluations, if that is known. Few need to know."""
         return self

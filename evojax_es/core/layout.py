@@ -168,7 +168,8 @@ class Layout(Node):
         }
         return Variables(**{kind: jnp.zeros(*forms[kind]) for kind in self.kinds})
 
-    def _split(self, kind: str, flat: Array) -> list[Array]:
+    def split(self, kind: str, flat: Array) -> list[Array]:
+        """The variables of this kind, in a piece for each space that `searched` lists."""
         ends = list(itertools.accumulate(space.size for space in self.searched(kind)))
         return jnp.split(flat, ends[:-1], axis=-1) if ends[1:] else [flat]
 
@@ -178,7 +179,7 @@ class Layout(Node):
         pieces = {}
         for kind in self.kinds:
             flat = bits.unpack(variables.bits, self.count(kind)) if kind == "bits" else getattr(variables, kind)
-            pieces[kind] = iter(self._split(kind, flat))
+            pieces[kind] = iter(self.split(kind, flat))
 
         def value_of(space: Any) -> Array | None:
             if isinstance(space, FixedObject):
@@ -207,7 +208,7 @@ class Layout(Node):
 
     def as_tree(self, reals: Array) -> Any:
         """A number for each real, in the user's structure. Leaves that are not searched are `None`."""
-        pieces, arrays = iter(self._split("real", reals)), []
+        pieces, arrays = iter(self.split("real", reals)), []
         for space in self.spaces:
             piece = next(pieces) if space.kind == "real" and space.size else None
             if piece is not None and isinstance(space, PartlyFixed):

@@ -10,13 +10,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from evojax_es.core import lazy
 from evojax_es.core.comparison import Evaluation, where
 from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.lazy import Lazy
 from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
 from evojax_es.evaluation import carries, chunks, jaxprs, memory
+from evojax_es.evaluation.low_rank import rewriting
+from evojax_es.evaluation.low_rank.perturbed import Perturbed
 from evojax_es.evaluation.tracing import Traced, shapes_of
+from evojax_es_kernels import platform
 
 _LEAST_EQUATIONS_OF_A_LARGE_ONE = 200
 
@@ -50,7 +54,10 @@ class Evaluator(Node):
         size, score = self.rows_at_once(len(variables)), Partial(Evaluator._of_variables, self, layout, words, carry)
         if not isinstance(variables, Lazy):
             return chunks.mapped(score, variables, size, self.mesh)
-        of_a_chunk = Partial(lambda score, chunk, index: score(chunk(index, size)), score, variables.chunk)
+        chunk = variables.chunk
+        if variables.factored and 0 in self.objectives:
+            score, chunk = Partial(Evaluator._of_factored, self, layout, words, carry), variables.factored
+        of_a_chunk = Partial(lambda score, chunk, index: score(chunk(index, size)), score, chunk)
         return chunks.stacked(of_a_chunk, len(variables), size, self.mesh)
 
     def on_arrays(self, layout: Layout, arrays: list[Any], words: Array | None, carry: Any) -> Evaluation:
@@ -66,11 +73,15 @@ class Evaluator(Node):
         return self._of_arrays(layout, words, carry, layout.decode(variables))
 
     def _of_arrays(self, layout: Layout, words: Array | None, carry: Any, arrays: list[Any]) -> Evaluation:
-        arrays = [None if space.kind == "fixed" else one for space, one in zip(layout.spaces, arrays, strict=True)]
-        words = words if self.takes_key else None
+        arrays, words = _searched(layout, arrays), words if self.takes_key else None
         if 0 in self.objectives:
             return jax.vmap(lambda row: self.objectives[0](row, words, carry))(arrays)
         return self.objectives[len(jax.tree.leaves(arrays)[0])](arrays, words, carry)
+
+    def _of_factored(self, layout: Layout, words: Array | None, carry: Any, arrays: list[Any]) -> Evaluation:
+        arrays, words = _searched(layout, arrays), words if self.takes_key else None
+        axes = [one.replace(base=None, factors=0) if isinstance(one, Perturbed) else 0 for one in arrays]
+        return jax.vmap(lambda row: rewriting.call(self.objectives[0], row, words, carry), (axes,))(arrays)
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
         """The carry after a generation with these values."""
@@ -78,6 +89,10 @@ class Evaluator(Node):
             return carry
         new = self.updates[len(values.objectives)](carry, carries.mended(values))
         return where(carries.succeeded(values).any(), new, carry)
+
+
+def _searched(layout: Layout, arrays: list[Any]) -> list[Any]:
+    return [None if space.kind == "fixed" else one for space, one in zip(layout.spaces, arrays, strict=True)]
 
 
 class TracedProblem:
@@ -102,6 +117,17 @@ class TracedProblem:
         return max(
             1, memory.for_evaluation(device) * rows // max(1, memory.peak(sample.program, len(sample.data), searched))
         )
+
+    def most_lazy_at_once(self, most: int, factored: list[Any] | None) -> int:
+        """The same for lazy candidates, given the limit for whole ones, and the shapes of a factored one if any."""
+        problem, parameters = self._problem, self._layout.count()
+        if factored is None or problem.batched:
+            return min(most, lazy.rows_at_once(parameters))
+        if problem.chunk:
+            return most
+        each = max(4, memory.peak_of_factored(self._sample, factored, *problem.inputs(self._layout)[1:]))
+        fitting = memory.for_evaluation(platform.current_device()) // each
+        return max(1, min(fitting, lazy.rows_at_once(each // 4, parameters)))
 
     def evaluator(
         self,

@@ -5,10 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 from jax.extend.core import Literal
 
 from evojax_es.evaluation import jaxprs
-from evojax_es.evaluation.tracing import Program
+from evojax_es.evaluation.low_rank import rewriting
+from evojax_es.evaluation.low_rank.perturbed import Perturbed
+from evojax_es.evaluation.tracing import Program, Traced
 from evojax_es_kernels import platform
 
 # A CPU gains nothing from larger batches, and its memory is shared with all else.
@@ -26,6 +29,24 @@ def for_evaluation(device: Any) -> int:
 def peak(program: Program, first: int, count: int) -> int:
     """The most bytes that depend on so many inputs from this one on, at any time. Fusion may need fewer."""
     return _peak(program.jaxpr, [first <= place < first + count for place in range(len(program.jaxpr.invars))])
+
+
+def peak_of_factored(objective: Traced, row: list[Any], *others: Any) -> int:
+    """The same for a candidate with perturbed weights, of which those that all share do not count."""
+    leaves, structure = jax.tree.flatten((objective, row, *others))
+    types = (one if isinstance(one, jax.ShapeDtypeStruct) else jax.typeof(one) for one in leaves)
+    return _peak_of_factored(structure, tuple(types))
+
+
+@functools.lru_cache(maxsize=32)
+def _peak_of_factored(structure: Any, types: tuple[Any, ...]) -> int:
+    inputs, (objective, row, *others) = (jax.tree.unflatten(structure, one) for one in (types, [False] * len(types)))
+    own = [
+        one.replace(factors=(True,) * len(one.factors)) if isinstance(one, Perturbed) else True
+        for one in row
+        if one is not None
+    ]
+    return _peak(jax.make_jaxpr(rewriting.call)(*inputs), jax.tree.leaves((objective, own, *others)))
 
 
 def _peak(program: Any, varies: Sequence[bool]) -> int:
@@ -50,10 +71,16 @@ def _peak(program: Any, varies: Sequence[bool]) -> int:
 
 def _passed_to(inner: Any, equation: Any, flags: list[bool]) -> list[bool]:
     """What a loop carries may come to depend on the candidate, and so may all that cannot be matched."""
-    count = len(jaxprs.parts(inner)[0].invars)
-    if count != len(flags) or equation.primitive.name == "while":
+    count, name = len(jaxprs.parts(inner)[0].invars), equation.primitive.name
+    if name == "while":
+        first, second = equation.params["cond_nconsts"], equation.params["body_nconsts"]
+        constants = flags[:first] if inner is equation.params["cond_jaxpr"] else flags[first : first + second]
+        return constants + [True] * (count - len(constants))
+    if name == "cond" and not flags[0]:
+        return flags[1:]
+    if count != len(flags):
         return [True] * count
-    fixed, carried = jaxprs.scan_operands(equation) if equation.primitive.name == "scan" else (0, 0)
+    fixed, carried = jaxprs.scan_operands(equation) if name == "scan" else (0, 0)
     return [flag or fixed <= place < fixed + carried for place, flag in enumerate(flags)]
 
 

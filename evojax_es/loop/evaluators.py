@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from evojax_es.core import lazy
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.task import Task
 from evojax_es.evaluation.compiled import Evaluator, TracedProblem
@@ -29,8 +28,10 @@ class Evaluators(NamedTuple):
         """Of its generations. A phase that refines takes one candidate at a time."""
         phases = [self.algorithm.phase(index) for index in stage]
         refines, task = any(phase.refines for phase in phases), self.task
-        most = lazy.rows_at_once(task.layout.count()) if any(phase.is_lazy(task) for phase in phases) else self.chunk
-        return self._replace(chunk=min(self.chunk, most))._for(
+        limits = [
+            self.problem.most_lazy_at_once(self.chunk, one.factored_shapes(task)) for one in phases if one.is_lazy(task)
+        ]
+        return self._replace(chunk=min(limits, default=self.chunk))._for(
             [1] * refines, [phase.batch_size for phase in phases if not phase.refines], refines
         )
 

@@ -73,12 +73,17 @@ class LazyDraws(Draws):
         return lazy.Lazy(offspring, Partial(lambda own, make, i, size: make(mirrored(own._draw, i, size)), self, make))
 
     def by_pair(self, values: Array) -> Array:
-        return jnp.pad(values, (0, len(values) % 2)).reshape(-1, 2).T
+        return by_neighbours(values)
 
     def total(self, task: Task, function: Callable[[Array, Array], Any], weights: Array) -> Any:
         size = chunks.size_for(self.rows, lazy.rows_at_once(self.length), task.mesh)
         term = Partial(lambda own, index, part: function(part, own._draw(index * size, size)), self)
         return chunks.summed(term, weights, size, task.mesh)
+
+
+def by_neighbours(values: Array) -> Array:
+    """`by_pair`, for the rows z₀, −z₀, z₁, −z₁ and so on."""
+    return jnp.pad(values, (0, len(values) % 2)).reshape(-1, 2).T
 
 
 def mirrored(draw: Callable[[Array | int, int], Array], index: Array | int, size: int) -> Array:

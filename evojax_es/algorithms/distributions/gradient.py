@@ -62,15 +62,20 @@ class GradientFollower(base.Distribution):
         box = Box(task.layout)
         # Centred ranks, from −1/2 for the best. Ties share theirs, so a plateau has no slope.
         losses = ordering.doubled_mean_positions(offspring.score.keys).astype(float) / (2 * self.offspring - 2) - 0.5
-        ahead, behind = notes.by_pair(losses)
-        slope, spread = notes.total(task, _moments, jnp.stack([ahead - behind, (ahead + behind) / 2], axis=1))
+        slope, spread = self.moments(task, losses, notes)
         gradient = self.gradient(search.steps, slope / self.offspring)
         unit = jnp.where(box.scale > 0, box.scale, 1)
         optimizer = optimizers.Optimizer(self.optimizer, self.learning_rate, task.layout)
         change, optimizer_state = optimizer.update(gradient, search.optimizer, search.mean / unit)
-        steps = self.next_steps(box, search, spread / len(ahead))
+        steps = self.next_steps(box, search, spread)
         # Clipped: folded, the mean would turn against the optimizer's momentum.
         return GradientState(box.clip(search.mean + unit * change), steps, optimizer_state, search.generation + 1)
+
+    def moments(self, task: Task, losses: Array, notes: Draws) -> tuple[Array, Array]:
+        """The sum of loss · z, and the mean of loss · (z² − 1)."""
+        ahead, behind = notes.by_pair(losses)
+        slope, spread = notes.total(task, _moments, jnp.stack([ahead - behind, (ahead + behind) / 2], axis=1))
+        return slope, spread / len(ahead)
 
     def gradient(self, steps: Array, slope: Array) -> Array:
         """For the mean, from the mean of loss · z."""

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from evojax_es.evaluation import interpreter, jaxprs
+from evojax_es.evaluation.derivatives import with_derivative_of
 from evojax_es.evaluation.low_rank import products, rearranging
 from evojax_es.evaluation.low_rank.perturbed import Perturbed, add_terms, formed, perturb
 from evojax_es_kernels.platform import materialize
@@ -18,10 +19,19 @@ _PLAIN_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_c
 
 
 def call(function: Callable[..., Any], *inputs: Any) -> Any:
-    """`function(*inputs)`, where any array may be `Perturbed`. It drops the custom derivatives that those reach."""
+    """`function(*inputs)`, where any array may be `Perturbed`. The function must be a pytree, such as a `Traced`."""
+    return with_derivative_of(_on_formed, _on_perturbed, (function, inputs))
+
+
+def _on_formed(arguments: Any) -> Any:
+    """For a derivative, which must follow the function's custom rules."""
+    function, inputs = arguments
+    return function(*jax.tree.map(formed, inputs, is_leaf=_is_perturbed))
+
+
+def _on_perturbed(arguments: Any) -> Any:
+    function, inputs = arguments
     leaves, structure = jax.tree.flatten(inputs, is_leaf=_is_perturbed)
-    if not any(map(_is_perturbed, leaves)):
-        return function(*inputs)
     trace = jax.make_jaxpr(lambda leaves: function(*jax.tree.unflatten(structure, leaves)), return_shape=True)
     program, outputs = trace([_base_of(leaf) for leaf in leaves])
     return jax.tree.unflatten(jax.tree.structure(outputs), _evaluate(program, *leaves))
