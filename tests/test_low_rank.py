@@ -226,11 +226,8 @@ def test_a_noisy_run_goes_on_from_its_checkpoint(tmp_path):
 
 
 def test_a_derivative_through_a_run_follows_custom_rules():
-    straight_through = jax.custom_jvp(jnp.round)
-    straight_through.defjvp(lambda primals, tangents: (jnp.round(*primals), *tangents))
-
     def loss(w, scale):
-        return jnp.sum(data(3) @ straight_through(scale * w))
+        return 9 * jnp.sum(data(3) @ with_clipped_gradient(scale * w))
 
     def best(scale):
         result = es.run(es.Problem(loss, es.like(data(3, 4)), args=(scale,)), es.LowRankES(8, 1.0), generations=1)
@@ -238,7 +235,7 @@ def test_a_derivative_through_a_run_follows_custom_rules():
 
     gradient, x = jax.jit(jax.grad(best, has_aux=True))(1.0)
     assert not np.array_equal(x, data(3, 4))
-    np.testing.assert_allclose(gradient, np.sum(data(3) @ x), rtol=1e-5)
+    np.testing.assert_allclose(gradient, np.sum(np.clip(9 * data(3), -1, 1) @ x), rtol=1e-5)
 
 
 def test_the_rank_is_checked():

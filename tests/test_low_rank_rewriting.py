@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.tree_util import Partial
 
 from evojax_es.evaluation import jaxprs
 from evojax_es.evaluation.low_rank import rewriting
@@ -113,7 +112,7 @@ def population_of(function, shape, rank):
         for axis, vector in enumerate(vectors)
     ]
     return (
-        jax.vmap(lambda factors: rewriting.call(Partial(function), Perturbed(jnp.asarray(base), factors))),
+        jax.vmap(lambda factors: rewriting.call(function, Perturbed(jnp.asarray(base), factors))),
         tuple(factors),
         members,
     )

@@ -18,7 +18,6 @@ from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
 from evojax_es.evaluation import carries, chunks, jaxprs, memory
 from evojax_es.evaluation.low_rank import rewriting
-from evojax_es.evaluation.low_rank.perturbed import Perturbed
 from evojax_es.evaluation.tracing import Traced, shapes_of
 from evojax_es_kernels import platform
 
@@ -80,8 +79,7 @@ class Evaluator(Node):
 
     def _of_factored(self, layout: Layout, words: Array | None, carry: Any, arrays: list[Any]) -> Evaluation:
         arrays, words = _searched(layout, arrays), words if self.takes_key else None
-        axes = [one.replace(base=None, factors=0) if isinstance(one, Perturbed) else 0 for one in arrays]
-        return jax.vmap(lambda row: rewriting.call(self.objectives[0], row, words, carry), (axes,))(arrays)
+        return rewriting.call_on_rows(self.objectives[0], arrays, words, carry)
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
         """The carry after a generation with these values."""

@@ -18,19 +18,23 @@ from evojax_es_kernels.platform import materialize
 _PLAIN_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
 
 
-def call(function: Callable[..., Any], *inputs: Any) -> Any:
-    """`function(*inputs)`, where any array may be `Perturbed`. The function must be a pytree, such as a `Traced`."""
-    return with_derivative_of(_on_formed, _on_perturbed, (function, inputs))
+def call_on_rows(function: Callable[..., Any], rows: list[Any], *others: Any) -> Any:
+    """`function(row, *others)` for each row, where the bases have no rows. The function must be a pytree."""
+    axes = [one.replace(base=None, factors=0) if _is_perturbed(one) else 0 for one in rows]
+
+    def each(way: Callable[..., Any]) -> Callable[[Any], Any]:
+        return lambda inputs: jax.vmap(way, (None, axes, *[None] * len(others)))(*inputs)
+
+    # Rewriting drops custom derivatives, so a derivative is taken at the formed weights.
+    return with_derivative_of(each(_call_on_formed), each(call), (function, rows, *others))
 
 
-def _on_formed(arguments: Any) -> Any:
-    """For a derivative, which must follow the function's custom rules."""
-    function, inputs = arguments
+def _call_on_formed(function: Callable[..., Any], *inputs: Any) -> Any:
     return function(*jax.tree.map(formed, inputs, is_leaf=_is_perturbed))
 
 
-def _on_perturbed(arguments: Any) -> Any:
-    function, inputs = arguments
+def call(function: Callable[..., Any], *inputs: Any) -> Any:
+    """`function(*inputs)`, where any array may be `Perturbed`."""
     leaves, structure = jax.tree.flatten(inputs, is_leaf=_is_perturbed)
     trace = jax.make_jaxpr(lambda leaves: function(*jax.tree.unflatten(structure, leaves)), return_shape=True)
     program, outputs = trace([_base_of(leaf) for leaf in leaves])
