@@ -15,7 +15,8 @@ REQUIREMENTS = ROOT / "benchmarks/requirements.txt"
 ALSO_ON_ONE_CORE = ("sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "unique", "maps")
 TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "training", "rank-other", "interfaces", "sizes", "operators")
 # Each is a module that makes its own table, with the libraries that it cannot do without.
-OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex"), "networks": ("evosax", "flax")}
+OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex")}
+OTHERS |= dict.fromkeys(("networks", "learning"), ("evosax", "flax"))
 TABLES = (*TIMED, *OTHERS)
 
 
