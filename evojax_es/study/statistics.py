@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -94,15 +95,49 @@ def against_the_best(*measures: np.ndarray) -> np.ndarray:
     """
     bounds = [np.broadcast_to(measure, (2, *measure.shape[-2:])) for measure in measures]
     best = np.argmin(sum(mean_ranks(most).mean(axis=1) for _, most in bounds))
-    count = bounds[0].shape[1]
     tests = [
         [test(row, most[best]) for row in least] for least, most in bounds for test in (rank_sum_test, paired_test)
     ]
-    raw = np.max(tests, axis=0) * (count - 1)
+    return _adjusted(np.max(tests, axis=0), best)
+
+
+def _adjusted(p_values: np.ndarray, best: Any) -> np.ndarray:
+    """For a rival that was picked after the fact, and by Holm's method for all configurations."""
+    count = len(p_values)
+    raw = p_values * (count - 1)
     raw[best] = np.inf
     order, adjusted = np.argsort(raw, kind="stable"), np.empty(count)
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(count, 0, -1))
     return np.minimum(adjusted, 1)
+
+
+def friedman_test(ranks: np.ndarray) -> float:
+    """The p-value of Friedman's test on ranks `[problem, configuration]`, corrected for ties, by the χ² law."""
+    centred, freedom = ranks - (ranks.shape[1] + 1) / 2, ranks.shape[1] - 1
+    excess = np.sum(centred.sum(axis=0) ** 2)
+    return _chi_square_tail(freedom * excess / np.sum(centred**2), freedom) if excess else 1.0
+
+
+def _chi_square_tail(value: float, freedom: int) -> float:
+    """For whole degrees of freedom it is a finite series, on top of the normal tail if they are odd."""
+    half = value / 2
+    terms = (power * math.log(half) - half - math.lgamma(power + 1) for power in np.arange(freedom % 2, freedom, 2) / 2)
+    return min(1.0, sum(map(math.exp, terms)) + freedom % 2 * math.erfc(math.sqrt(half)))
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact one-sided p-value of the hypothesis that a loss is no likelier than a win."""
+    return sum(math.comb(wins + losses, count) for count in range(wins + 1)) / 2 ** (wins + losses)
+
+
+def against_the_best_rank(ranks: np.ndarray) -> np.ndarray:
+    """As `against_the_best`, by sign tests on ranks `[problem, configuration]`.
+
+    A test on the difference of two mean ranks, as Nemenyi's, would depend on which other configurations took part.
+    """
+    best = np.argmin(ranks.sum(axis=0))
+    wins, losses = (np.sum(sign * (ranks - ranks[:, [best]]) > 0, axis=0).tolist() for sign in (-1, 1))
+    return _adjusted(np.array(list(map(sign_test, wins, losses))), best)
 
 
 def seeds_needed(configurations: int, level: float) -> int:

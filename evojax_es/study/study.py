@@ -1,26 +1,20 @@
 """A sweep over several problems, and its results."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from evojax_es.loop.status import Status
 from evojax_es.storage import archive
-from evojax_es.study import tables
+from evojax_es.study import ioh, ranking, tables
+from evojax_es.study import targets as ecdfs
+from evojax_es.study.entries import Entry
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from evojax_es.study.sweep import Sweep
-
-
-class Entry(NamedTuple):
-    """One problem of a study."""
-
-    sweep: "Sweep | None"  # None if the study was interrupted before it
-    optimum: float | None
-    size: int  # its number of variables
 
 
 class Study:
@@ -108,6 +102,50 @@ class Study:
     def summary(self, **options: Any) -> "pd.DataFrame":
         """`Sweep.summary` of each problem, with the same options. A verdict holds within its problem."""
         return tables.by_problem({name: sweep.summary(**options) for name, sweep in self._started.items()})
+
+    def ranking(
+        self,
+        *,
+        evaluations: int | None = None,
+        level: float = 0.05,
+        tolerance: float = 1e-8,
+        metric: str | None = None,
+        maximize: bool | None = None,
+    ) -> "pd.DataFrame":
+        """A row for each configuration, the best first: its mean rank over the problems, and a verdict.
+
+        On each problem the configurations are ranked by the median of `Sweep.summary`. Friedman's test asks whether
+        they differ at all, and sign tests against the best mean rank say which are worse.
+
+        Args:
+            evaluations: Where to compare the runs. By default, on each problem at the most that all were allowed.
+            level: The most chance of calling any configuration worse that is not.
+            tolerance: Values this close to a problem's `optimum` tie, as do those that reach the sweep's `target`.
+            metric: What to compare instead, as in `Sweep.summary`.
+            maximize: Whether more of the metric is better.
+        """
+        ranks = ranking.ranks(self.entries, evaluations, tolerance, metric, maximize)
+        return tables.frame(self.configurations, 1, ranking.columns(ranks, level)).iloc[ranking.order(ranks)]
+
+    def ecdf(self, targets: Any = None, *, optima: Any = None, per_variable: bool = False) -> "pd.DataFrame":
+        """The share of all (problem, seed, target) that each configuration has `reached`, at each step of its curve.
+
+        Args:
+            targets: Distances from the optimum. By default COCO's 51, from 100 down to 1e-8.
+            optima: In place of the problems' own: a dict by name, or "best" for the best value of any run.
+            per_variable: Whether to divide the evaluations by each problem's number of variables.
+        """
+        curves = ecdfs.curves(self.entries, targets, optima, per_variable)
+        counts, shares = map(np.concatenate, zip(*curves, strict=True))
+        rows = [len(steps) for steps, _ in curves]
+        return tables.frame(self.configurations, rows, {"evaluations": counts, "reached": shares})
+
+    def export(self, folder: archive.FilePath) -> None:
+        """Write the histories in IOHprofiler's format, for `iohinspector`, into a new or empty folder.
+
+        Problems named `"f8/1"`, `"f8/2"` and so on become instances of one function.
+        """
+        ioh.write(folder, self.entries, self.configurations)
 
     def save(self, path: archive.FilePath) -> None:
         """Write the whole study to a file, which `load` opens."""

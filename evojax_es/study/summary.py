@@ -180,9 +180,13 @@ def _verdicts(runs: Runs, reading: Reading, target: float | None, level: float) 
     p_values = statistics.against_the_best(*(measure[:, rows] for measure in _measures(runs, reading, target)))
     if runs.shape[1] < statistics.seeds_needed(len(p_values), level):
         return p_values, "too few seeds"
+    return p_values, np.where(reading.made[rows].all(axis=1), verdicts_of(p_values, level), "unequal evaluations")
+
+
+def verdicts_of(p_values: np.ndarray, level: float) -> np.ndarray:
+    """`worse`, and for the rest `contender`, or `best` if only one is left."""
     is_worse = p_values < level
-    verdicts = np.where(is_worse, "worse", "best" if np.sum(~is_worse) == 1 else "contender")
-    return p_values, np.where(reading.made[rows].all(axis=1), verdicts, "unequal evaluations")
+    return np.where(is_worse, "worse", "best" if np.sum(~is_worse) == 1 else "contender")
 
 
 def _measures(runs: Runs, reading: Reading, target: float | None) -> list[np.ndarray]:
@@ -219,15 +223,20 @@ def _follows_a_gap(runs: Runs, entries: np.ndarray) -> np.ndarray:
     return _at(entries, runs.generations_logged) - _at(entries - 1, runs.generations_logged) > 1
 
 
+def watched_losses(runs: Runs) -> np.ndarray:
+    """What reaches a target, for each entry of the histories, in the sign that is minimized."""
+    if not runs.stochastic:
+        return runs.signs[0] * runs.curves[1]
+    # As in the stopping rule, a running mean of fewer generations reaches no target.
+    is_settled = runs.generations_logged >= RUNNING_MEAN_GENERATIONS
+    return np.where(is_settled, runs.signs[0] * runs.logged("running_mean"), np.inf)
+
+
 def _time_to(runs: Runs, target: float, made: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which runs reached the target within `made`, and the least and the most evaluations that it took, else `made`."""
     # In the run's precision, as the stopping rule compared them.
-    goal, (counts, best) = runs.signs[0] * runs.f.dtype.type(target), runs.curves
-    watched = runs.logged("running_mean") if runs.stochastic else best
-    reached = (runs.signs[0] * watched <= goal) & (counts <= made[..., None])
-    if runs.stochastic:
-        # As in the stopping rule, a running mean of fewer generations reaches no target.
-        reached &= runs.generations_logged >= RUNNING_MEAN_GENERATIONS
+    goal, counts = runs.signs[0] * runs.f.dtype.type(target), runs.evaluations_logged
+    reached = (watched_losses(runs) <= goal) & (counts <= made[..., None])
     hit, first = reached.any(axis=2), reached.argmax(axis=2)
     latest = np.where(hit, _at(first, counts), made)
     # A run that stopped at the target logged that very generation.

@@ -26,9 +26,10 @@ from evojax_es.running.seeds import words_of_seeds
 from evojax_es.running.setup import Setup
 from evojax_es.storage import archive
 from evojax_es.study import metrics, plots, summary, tables
+from evojax_es.study.entries import Entry
 from evojax_es.study.grid import Grid, expand
 from evojax_es.study.runs import Runs
-from evojax_es.study.study import Entry, Study
+from evojax_es.study.study import Study
 from evojax_es_kernels.platform import is_tracing
 
 if TYPE_CHECKING:

@@ -27,9 +27,9 @@ def label(settings: Settings) -> str:
     return ", ".join(("" if name == "algorithm" else f"{name}=") + text_of(value) for name, value in settings.items())
 
 
-def counted(shape: Sequence[int]) -> str:
+def counted(shape: Sequence[int], nouns: Sequence[str] = ("problem", "configuration", "seed")) -> str:
     """The shape of a sweep or a study, in words."""
-    nouns = ("problem", "configuration", "seed")[-len(shape) :]
+    nouns = nouns[-len(shape) :]
     return " × ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in zip(shape, nouns, strict=True))
 
 
@@ -42,7 +42,9 @@ def by_problem(frames: Mapping[str, "pd.DataFrame"]) -> "pd.DataFrame":
     return table
 
 
-def frame(configurations: Sequence[Settings], repeats: int, columns: Mapping[str, Any]) -> "pd.DataFrame":
+def frame(
+    configurations: Sequence[Settings], repeats: int | Sequence[int], columns: Mapping[str, Any]
+) -> "pd.DataFrame":
     """So many rows for each configuration: its settings, then these columns."""
     import pandas as pd
 

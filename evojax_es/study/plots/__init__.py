@@ -1,7 +1,8 @@
-"""Plots of a `Sweep` or a `Result`. Each draws on matplotlib axes, its own or those given, and returns them."""
+"""Plots of a `Study`, a `Sweep` or a `Result`. Each draws on matplotlib axes, its own or given, and returns them."""
 
 from evojax_es.study.plots.curves import convergence, populations
 from evojax_es.study.plots.grids import heatmap, visits
 from evojax_es.study.plots.pareto import fronts
+from evojax_es.study.plots.studies import ecdf, ranks
 
-__all__ = ["convergence", "fronts", "heatmap", "populations", "visits"]
+__all__ = ["convergence", "ecdf", "fronts", "heatmap", "populations", "ranks", "visits"]

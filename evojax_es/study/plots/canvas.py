@@ -1,6 +1,6 @@
 """What the plots share: axes, colours, and a legend that stays readable with many configurations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from evojax_es.study.metrics import Metric
 from evojax_es.study.runs import Runs
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 _HIGHLIGHTED_AMONG_MANY = 5
 # For text with a user's words in it, where two dollar signs are no formula.
 AS_TYPED = {"parse_math": False}
@@ -50,17 +50,25 @@ def reading(runs: Runs, metric: Metric | None) -> summary.Reading:
 
 def each_series(runs: Runs, metric: Metric | None = None) -> Iterator[Series]:
     """Every configuration in a colour of its own. Of many, the best few, and the others in grey behind them."""
-    labels, count = [tables.label(settings) for settings in getattr(runs, "configurations", [{}])], runs.shape[0]
+
+    def medians() -> np.ndarray:
+        compared = reading(runs, metric)
+        return statistics.quantiles(compared.sign * compared.values)[1]
+
+    return series_of(getattr(runs, "configurations", [{}]), medians)
+
+
+def series_of(configurations: Sequence[tables.Settings], losses: Callable[[], np.ndarray]) -> Iterator[Series]:
+    """The same, where the best are those of the least losses."""
+    labels, count = list(map(tables.label, configurations)), len(configurations)
     # A legend leaves out a label that starts with an underscore.
     labels = [" " * label.startswith("_") + label for label in labels]
     order, highlighted = list(range(count)), count
-    if count > len(_COLOURS):
-        compared = reading(runs, metric)
-        order = np.argsort(statistics.quantiles(compared.sign * compared.values)[1], kind="stable").tolist()
-        highlighted = _HIGHLIGHTED_AMONG_MANY
+    if count > len(COLOURS):
+        order, highlighted = np.argsort(losses(), kind="stable").tolist(), _HIGHLIGHTED_AMONG_MANY
     for place, index in enumerate(order):
         if place < highlighted:
-            yield Series(index, True, {"color": _COLOURS[place], "label": labels[index], "zorder": 3})
+            yield Series(index, True, {"color": COLOURS[place], "label": labels[index], "zorder": 3})
         else:
             label = f"the other {count - highlighted}" if place == highlighted else None
             yield Series(index, False, {"color": "0.78", "label": label, "zorder": 1})
