@@ -74,7 +74,8 @@ class Plan:
             places = np.stack(
                 [np.repeat(members, len(self.seeds)), np.tile(np.arange(len(self.seeds)), len(members))], 1
             )
-            size = self._block_size(self.algorithms[members[0]], len(places), workers, bit_cost)
+            runs = self.setup.runs_per_program or len(places)
+            size = self._block_size(self.algorithms[members[0]], runs, workers, bit_cost)
             queues.append(self.cut(places[~is_stored[*places.T]], size))
         for first in range(0, len(queues), workers):
             turns = itertools.zip_longest(*queues[first : first + workers])

@@ -55,6 +55,7 @@ class Setup:
         executor: Executor | None = None,
         devices: Any = None,
         checkpoint: Checkpoint | None = None,
+        runs_per_program: int | None = None,
         **stopping: Any,
     ) -> None:
         _check(problem, algorithms, executor, devices, stopping)
@@ -71,6 +72,7 @@ class Setup:
         self.problem, self.executor, self.checkpoint, self.budget = problem, executor, checkpoint, Budget(**stopping)
         self.callback, self.every, self.track = callback, check_count("every", every), track
         self.state = None if state is None else unconverted(earlier.arrays_of(state))
+        self.runs_per_program = runs_per_program  # blocks are sized as for so many, so that calls share programs
         self.seconds = self.budget.seconds or math.inf
         self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
         stored = checkpoint and checkpoint.content

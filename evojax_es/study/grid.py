@@ -11,10 +11,13 @@ import jax
 import numpy as np
 
 from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.fields import check_count
 from evojax_es.core.node import describe
+from evojax_es.core.spaces import Space
 from evojax_es.running.seeds import MOST_RUNS
+from evojax_es.study import sampling
 
-Grid = Mapping[str, Iterable[Any]]
+Grid = Mapping[str, Iterable[Any] | Space]
 
 
 class Configuration(NamedTuple):
@@ -24,17 +27,20 @@ class Configuration(NamedTuple):
     settings: dict[str, Any]
 
 
-def expand(algorithms: Sequence[Algorithm], grid: Grid | Sequence[Grid] | None) -> list[Configuration]:
-    """Each algorithm with each point of each grid. The last field varies fastest."""
+def expand(
+    algorithms: Sequence[Algorithm], grid: Grid | Sequence[Grid] | None, samples: int | None = None
+) -> list[Configuration]:
+    """Each algorithm with each point of each grid. The last list varies fastest, and the samples slowest."""
     grids = [{}] if grid is None else [grid] if isinstance(grid, Mapping) else grid
     if not isinstance(grids, list | tuple) or not grids or not all(isinstance(one, Mapping) for one in grids):
-        raise ValueError(f"grid must be a dict of lists, or a list of such dicts, got {grid!r}")
-    grids = [{name: _axis(name, values) for name, values in one.items()} for one in grids]
-    if (count := len(algorithms) * sum(math.prod(map(_length, one.values())) for one in grids)) > MOST_RUNS:
+        raise ValueError(f"grid must be a dict of lists or spaces, or a list of such dicts, got {grid!r}")
+    grids = [{name: listed_or_space(f"grid[{name!r}]", values) for name, values in one.items()} for one in grids]
+    samples = _checked_samples(samples, [name for one in grids for name in spaces_in(one)])
+    if (count := len(algorithms) * sum(_size(one, samples) for one in grids)) > MOST_RUNS:
         raise ValueError(f"a sweep makes at most {MOST_RUNS:,} runs, and this grid asks for at least {count:,}")
-    points = [point for one in grids for point in _points(one)]
+    points = [point for one in grids for point in _points(one, algorithms, samples)]
     labels = [{"algorithm": label} for label in _labels(algorithms)] if len(algorithms) > 1 else [{}]
-    settings = _settings(points)
+    settings = shown(points)
     return [
         Configuration(with_fields(algorithm, point), label | shown)
         for algorithm, label in zip(algorithms, labels, strict=True)
@@ -42,13 +48,46 @@ def expand(algorithms: Sequence[Algorithm], grid: Grid | Sequence[Grid] | None) 
     ]
 
 
-def _axis(name: str, values: Any) -> Any:
-    """A field's values, as something with a length. A range stays one, so that a huge grid is refused at once."""
+def listed_or_space(what: str, values: Any) -> Any:
+    """A field's space, or its values with a length. A range stays one, so that a huge grid is refused at once."""
+    if isinstance(values, Space):
+        return values
     is_list = isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "ndim", 1) > 0
     axis = list(itertools.islice(values, MOST_RUNS + 1)) if is_list and not isinstance(values, Sized) else values
     if not is_list or not _length(axis):
-        raise ValueError(f"grid[{name!r}] must be a list of at least one value, got {values!r}")
+        raise ValueError(f"{what} must be a list of at least one value, or a space such as Real(0, 1), got {values!r}")
     return axis
+
+
+def spaces_in(grid: Grid) -> dict[str, Space]:
+    """The fields that are sampled."""
+    return {name: values for name, values in grid.items() if isinstance(values, Space)}
+
+
+def lists_in(grid: Grid) -> dict[str, list[Any]]:
+    """The other fields."""
+    lists: dict[str, Any] = {name: values for name, values in grid.items() if not isinstance(values, Space)}
+    return {name: values.tolist() if hasattr(values, "tolist") else list(values) for name, values in lists.items()}
+
+
+def sampled_axes(grid: Grid, algorithms: Sequence[Algorithm]) -> dict[str, sampling.Axis]:
+    """The axes of the spaces. A listed `inner` brings fields of its own."""
+    inners = lists_in(grid).get("inner", [])
+    wrapped = [with_fields(algorithm, {"inner": inner}) for algorithm in algorithms for inner in inners]
+    return sampling.axes_of(spaces_in(grid), wrapped or algorithms)
+
+
+def _checked_samples(samples: Any, sampled: Sequence[str]) -> int:
+    if sampled and samples is None:
+        raise ValueError(f"{sampled[0]} is a range to sample, so samples must say how many settings to draw")
+    if samples is not None and not sampled:
+        raise ValueError("samples needs a range to sample in the grid, and this one has only lists")
+    return check_count("samples", samples) if sampled else 1
+
+
+def _size(grid: Grid, samples: int) -> int:
+    lengths = [_length(values) for values in grid.values() if not isinstance(values, Space)]
+    return math.prod(lengths) * (samples if spaces_in(grid) else 1)
 
 
 def _length(axis: Any) -> int:
@@ -56,9 +95,15 @@ def _length(axis: Any) -> int:
     return axis.index(axis[-1]) + 1 if isinstance(axis, range) and axis else len(axis)
 
 
-def _points(grid: Grid) -> list[dict[str, Any]]:
-    axes = [values.tolist() if hasattr(values, "tolist") else values for values in grid.values()]
-    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
+def _points(grid: Grid, algorithms: Sequence[Algorithm], samples: int) -> list[dict[str, Any]]:
+    drawn: list[dict[str, Any]] = [{}]
+    if spaces_in(grid):
+        axes = sampled_axes(grid, algorithms)
+        cube = sampling.halton(samples, len(axes))
+        drawn = sampling.settings_at(axes, cube[sampling.distinct(axes, cube)])
+    lists = lists_in(grid)
+    crossed = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+    return [{name: (one if name in one else listed)[name] for name in grid} for one in drawn for listed in crossed]
 
 
 def with_fields(algorithm: Any, settings: Mapping[str, Any]) -> Any:
@@ -99,7 +144,7 @@ def _labels(algorithms: Sequence[Any]) -> list[str]:
     ]
 
 
-def _settings(points: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def shown(points: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The points as tables show them: scalars as they are, and other values as text."""
     settings = [dict(point) for point in points]
     for name in {name for point in points for name in point}:

@@ -43,6 +43,7 @@ def sweep(
     algorithm: Algorithm | Sequence[Algorithm] | None = None,
     *,
     grid: Grid | Sequence[Grid] | None = None,
+    samples: int | None = None,
     seeds: int | Iterable[Any] = 1,
     progress: bool | None = None,
     **options: Any,
@@ -53,6 +54,8 @@ def sweep(
         problem: What to optimize. A dict of problems by name gives a `Study`, and a single one a `Sweep`.
         algorithm: One or a list. By default, the one that `run` picks.
         grid: A dict from field names to lists of values, or a list of such dicts. Dotted names reach nested fields.
+            A `Real`, an `Integer` or a `Categorical` in place of a list is sampled.
+        samples: How many points to draw from the grid's spaces together. Each goes with every listed value.
         seeds: A count, for the seeds from 0 up, or a list.
         progress: Whether to show a bar. By default, at a terminal or in a notebook once the sweep is long.
         **options: The other options of `run`, but for `seed`. `seconds` is for the whole sweep, in equal shares.
@@ -63,8 +66,8 @@ def sweep(
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
-    path, configure = options.pop("checkpoint", None), partial(expand, grid=grid)
-    named = _checked(problem) if isinstance(problem, Mapping) else {"": problem}
+    path, configure = options.pop("checkpoint", None), partial(expand, grid=grid, samples=samples)
+    named = checked_problems(problem) if isinstance(problem, Mapping) else {"": problem}
     first = partial(Setup, next(iter(named.values())), algorithms, configure, **options)
     seeds = list(seeds) if isinstance(seeds, Iterator) and isinstance(problem, Mapping) else seeds
 
@@ -111,7 +114,8 @@ def sweep(
         return _study(about, sweeps)
 
 
-def _checked(problems: Mapping[Any, Any]) -> dict[str, Problem]:
+def checked_problems(problems: Mapping[Any, Any]) -> dict[str, Problem]:
+    """A dict of problems by name, or an error."""
     if not problems:
         raise refusal("problem", problems, "a Problem, or a dict of at least one")
     for name, problem in problems.items():

@@ -1,5 +1,6 @@
 """What the plots share: axes, colours, and a legend that stays readable with many configurations."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -84,7 +85,7 @@ def finish(ax: Any) -> Any:
         for handle in legend.legend_handles:
             handle.set_alpha(1)
         for text in legend.texts:
-            text.set(**AS_TYPED)
+            text.set(text=textwrap.fill(text.get_text(), 70), **AS_TYPED)
     return ax
 
 

@@ -1,5 +1,6 @@
 """Values on a grid: of two swept fields, and of GASOM's map."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,31 @@ from evojax_es.study.plots import canvas
 
 _MOST_CELLS_WITH_TEXT = 120
 _MOST_TICKS = 20
+_MOST_BINS = 8
 
 
 def swept_fields(sweep: Any) -> list[str]:
     """The fields that take several values."""
     names = dict.fromkeys(name for settings in getattr(sweep, "configurations", []) for name in settings)
     return [name for name in names if len({settings.get(name) for settings in sweep.configurations}) > 1]
+
+
+def bins_of(values: np.ndarray, most: int) -> np.ndarray:
+    """Each number's bin, from 0. The bins hold about as many, and equal numbers share one."""
+    distinct, places = np.unique(values, return_inverse=True)
+    return places * min(most, len(distinct)) // len(distinct)
+
+
+def _cells(values: list[Any]) -> tuple[list[Any], list[int]]:
+    """A field's ticks, and each value's place among them. Numbers in no order were sampled, and many get bins."""
+    levels = list(dict.fromkeys(values))
+    if all(type(level) in (int, float) for level in levels) and sorted(levels) not in (levels, levels[::-1]):
+        if len(levels) > _MOST_TICKS:
+            numbers, bins = np.array(values), bins_of(np.array(values), min(_MOST_BINS, math.isqrt(len(levels) // 2)))
+            groups = [numbers[bins == index] for index in range(bins.max() + 1)]
+            return [f"{group.min():.3g} to {group.max():.3g}" for group in groups], bins.tolist()
+        levels.sort()
+    return levels, [levels.index(value) for value in values]
 
 
 def heatmap(
@@ -41,11 +61,9 @@ def heatmap(
     y = check_choice("y", y or next(name for name in fields if name != x), options=[n for n in fields if n != x])
     reading = canvas.reading(sweep, metrics.find(sweep, metric, maximize))
     sign, values = reading.sign, reading.values
-    columns, rows = (list(dict.fromkeys(settings.get(name) for settings in sweep.configurations)) for name in (x, y))
+    (columns, across), (rows, up) = (_cells([one.get(name) for one in sweep.configurations]) for name in (x, y))
     losses = np.full((len(rows), len(columns)), np.nan)
-    for settings, loss in zip(sweep.configurations, statistics.quantiles(sign * values)[1], strict=True):
-        cell = rows.index(settings.get(y)), columns.index(settings.get(x))
-        losses[cell] = np.fmin(losses[cell], loss)
+    np.fmin.at(losses, (up, across), statistics.quantiles(sign * values)[1])
 
     ax, shown = canvas.axes(ax), sign * losses
     positive = shown[np.isfinite(shown) & (shown > 0)]
@@ -53,7 +71,7 @@ def heatmap(
     painted = np.ma.masked_invalid(np.maximum(shown, positive.min()) if scale else shown)
     image = ax.imshow(painted, cmap="viridis_r" if sign > 0 else "viridis", norm=scale, origin="lower", aspect="auto")
     what = f"median {reading.measure}" + " at unequal evaluations" * (not reading.is_fair)
-    what += ", best over the other fields" * (len(fields) > 2)
+    what += ", best over the other fields" if len(fields) > 2 else ", best in each cell" * (len(up) > losses.size)
     ax.figure.colorbar(image, ax=ax).set_label(what, **canvas.AS_TYPED)
     worst = "missing" if reading.metric else "infeasible"
     for (row, column), value in np.ndenumerate(shown) if shown.size <= _MOST_CELLS_WITH_TEXT else ():
