@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import evojax_es as es
-from benchmarks import report
+from benchmarks import models, report
 from benchmarks.quality import mixed_sphere
 from evojax_es.running.defaults import default_algorithm
 
@@ -127,6 +127,32 @@ def networks():
     return table(algorithms, [("A network of 1,281 weights", network(), 20_000)])
 
 
+def large_networks():
+    """Other widths than the default's steps were chosen on. The noisy ones are judged by their 100 last evaluations."""
+
+    def fixed(model):
+        return es.Problem(model.loss_on, es.like(model.init()), args=model.draw(jax.random.key(0)))
+
+    def noisy(model):
+        return es.Problem(model.loss, es.like(model.init()), stochastic=True)
+
+    rows, algorithms = [], [es.DES(), es.PGPE(), es.OpenES(), None]
+    for name, problem in {
+        "MLP, one batch": fixed(models.mlp(batch=128, width=72, layers=2)),
+        "Wide MLP, one batch": fixed(models.mlp(batch=64, width=320, layers=2)),
+        "MLP, fresh batches": noisy(models.mlp(width=192, layers=3)),
+        "LSTM, fresh batches": noisy(models.lstm(width=48)),
+        "Transformer, fresh batches": noisy(models.transformer(width=24)),
+    }.items():
+        losses = [
+            np.median([es.run(problem, one, seed=s, evaluations=10_000).f for s in range(3)]) for one in algorithms
+        ]
+        cells = [f"**{loss:.2g}**" if loss == min(losses) else f"{loss:.2g}" for loss in losses]
+        rows.append([name, f"{problem.task().layout.count():,}", *cells])
+        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
+    return report.markdown(["Network", "Weights", "`DES`", "`PGPE`", "`OpenES`", "The default"], rows)
+
+
 def mixed():
     problems = [
         ("Pressure vessel", es.problems.pressure_vessel(), 8000),
@@ -156,5 +182,6 @@ def constrained():
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["continuous", "networks", "mixed", "strings", "fronts", "constrained"]:
+    sections = ["continuous", "networks", "large_networks", "mixed", "strings", "fronts", "constrained"]
+    for section in sys.argv[1:] or sections:
         report.write(section, globals()[section](), PAGE)

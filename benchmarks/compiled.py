@@ -6,6 +6,7 @@ Run `python -m benchmarks.compiled [PART OF A NAME]` where `jax[cuda13]` is inst
 import os
 import sys
 import time
+from functools import partial
 from unittest import mock
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -16,8 +17,8 @@ import numpy as np
 from jax.experimental import topologies
 
 import evojax_es as es
-from benchmarks import hlo, report
-from evojax_es.evaluation import sharding
+from benchmarks import hlo, models, report
+from evojax_es.evaluation import memory, sharding
 from evojax_es.loop import lockstep
 from evojax_es.loop.evaluators import Evaluators
 from evojax_es.running.setup import Setup
@@ -51,18 +52,14 @@ TARGET = (
 
 
 def compile_for_the_card(function, *arguments):
-    """The seconds that it takes, the bytes of scratch, and the program's totals."""
+    """The seconds that it takes, and the program."""
     card = topologies.get_topology_desc(platform="cuda", target_config=TARGET, topology="1x1x1").devices
     on_card = sharding.whole_on_each(sharding.mesh_of(card))
-    shapes = jax.eval_shape(lambda: arguments) if not isinstance(arguments[0], jax.ShapeDtypeStruct) else arguments
+    shapes = jax.eval_shape(lambda *arguments: arguments, *arguments)
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=on_card), shapes)
     start = time.perf_counter()
     program = jax.jit(function).lower(*shapes).compile()
-    return (
-        time.perf_counter() - start,
-        program.memory_analysis().temp_size_in_bytes,
-        hlo.Program(program.as_text()).totals,
-    )
+    return time.perf_counter() - start, program
 
 
 def generations(problem, algorithm, runs=1):
@@ -130,6 +127,14 @@ def programs():
     for kind in (es.DES, es.CMAES, es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
         yield f"`{kind.__name__}`, 4,096 × 256 × 32", sweep(kind)
     yield (
+        "`Islands(DE)`, 1 × 2²⁰ × 32",
+        lambda share: generations(p.rosenbrock(32), es.Islands(es.DE(4096 // share), 256)),
+    )
+    yield (
+        "`OpenES`, 1 × 4,096 × 10⁷",
+        lambda share: generations(p.sphere(10**7).replace(space=es.Real(shape=10**7)), es.OpenES(4096 // share)),
+    )
+    yield (
         "`Restarts(CMAES)`, 4,096 × 256 × 32",
         lambda share: generations(p.rosenbrock(32), es.Restarts(es.CMAES(256 // share)), 4096),
     )
@@ -167,9 +172,10 @@ def programs():
 
 def row(name, make):
     function, shapes, repeats = make(1)
-    seconds, scratch, totals = compile_for_the_card(function, *shapes)
+    seconds, program = compile_for_the_card(function, *shapes)
+    scratch, totals = program.memory_analysis().temp_size_in_bytes, hlo.Program(program.as_text()).totals
     function, shapes, _ = make(2)
-    half = compile_for_the_card(function, *shapes)[1]
+    half = compile_for_the_card(function, *shapes)[1].memory_analysis().temp_size_in_bytes
     jax.clear_caches()
     counts = [f"{totals[key] / repeats:,.0f}" for key in ("launches", "trips")]
     estimate = [report.figure(totals["bytes"] / repeats / 1e9), report.figure(1e3 * totals["seconds"] / repeats)]
@@ -186,9 +192,34 @@ def row(name, make):
     return cells
 
 
+@mock.patch.object(memory, "for_evaluation", mock.Mock(return_value=CARD["device_memory_size"] // 4))
+def billion(dtype):
+    """The gigabytes of each program that evolves a transformer of 10⁹ weights with 4,096 offspring."""
+    model = models.transformer(batch=1, width=2048, layers=20, vocabulary=256, length=128)
+    params = jax.tree.map(lambda leaf: np.broadcast_to(np.zeros((), dtype), leaf.shape), jax.eval_shape(model.init))
+    setup = Setup(es.Problem(model.loss, es.like(params), stochastic=True), [es.LowRankES(4096)])
+    algorithm, seed = setup.resolve(setup.configurations[0][0]), np.zeros(2, np.uint32)
+    job = setup.job(algorithm)
+    evaluators = Evaluators(setup.traced, algorithm, job.task, setup.most_at_once)
+    single, runs = evaluators.for_rows(1), jax.eval_shape(partial(lockstep.blank, phases=1), algorithm, job, seed)
+    cells = [f"{job.task.layout.count():,} in {np.dtype(dtype)}"]
+    for function, *arguments in [
+        (lockstep.start, single, seed),
+        (partial(lockstep.advance, stage=range(1)), evaluators.for_stage(range(1)), None, runs, None),
+        (lockstep.finish, single, seed, runs),
+    ]:
+        use = compile_for_the_card(function, algorithm, job, *arguments)[1].memory_analysis()
+        cells.append(f"{(use.argument_size_in_bytes + use.temp_size_in_bytes + use.output_size_in_bytes) / 1e9:.1f}")
+    print(*cells, sep=" | ", flush=True)
+    return cells
+
+
 if __name__ == "__main__":
-    only = " ".join(sys.argv[1:])
+    only, page = " ".join(sys.argv[1:]), report.PAGE.with_name("gpu.md")
     with platform.accelerator_shapes():
+        if only in "billion":
+            header = ["Weights", "Start, GB", "Generations, GB", "Finish, GB"]
+            report.write("billion", report.markdown(header, [billion(jnp.float32), billion(jnp.bfloat16)]), page)
         rows = [row(name, make) for name, make in programs() if only in name]
     header = [
         "Program",
@@ -202,4 +233,4 @@ if __name__ == "__main__":
         "Estimate, ms",
     ]
     if not only:
-        report.write("compiled", report.markdown(header, rows), report.PAGE.with_name("gpu.md"))
+        report.write("compiled", report.markdown(header, rows), page)

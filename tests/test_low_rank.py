@@ -11,6 +11,7 @@ from scipy import stats
 
 import evojax_es as es
 from evojax_es.core import lazy
+from evojax_es.running.defaults import default_algorithm
 
 RNG = np.random.default_rng(0)
 TOKENS = RNG.integers(0, 11, (2, 5))
@@ -241,3 +242,10 @@ def test_a_derivative_through_a_run_follows_custom_rules():
 def test_the_rank_is_checked():
     with pytest.raises(ValueError, match=r"LowRankES\.rank must be a whole number of at least 1, got 0"):
         es.LowRankES(rank=0)
+
+
+def test_a_large_network_gets_it_by_default():
+    def default_for(shape):
+        return type(default_algorithm(es.Problem(jnp.sum, es.like(jnp.zeros(shape))).task()))
+
+    assert list(map(default_for, [(70, 70), (60, 60), 4900])) == [es.LowRankES, es.DES, es.DES]

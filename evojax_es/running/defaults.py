@@ -2,6 +2,7 @@
 
 from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
 from evojax_es.algorithms.distributions.gradient import PGPE
+from evojax_es.algorithms.distributions.low_rank import LowRankES
 from evojax_es.algorithms.genetic.ga import GA
 from evojax_es.algorithms.growing.restarts import Restarts
 from evojax_es.algorithms.populations.nsga2 import NSGA2
@@ -13,6 +14,7 @@ from evojax_es.core.task import Task
 _MOST_FOR_A_FULL_COVARIANCE = 100
 _GENERATIONS_WANTED, _FEWEST_GENERATIONS = 20, 8
 _SMALL_POPULATION = 8
+_MOST_OF_A_SMALL_NETWORK = 4000
 
 
 def default_algorithm(task: Task, evaluations: int | None = None) -> Algorithm:
@@ -34,6 +36,9 @@ def _for_the_space(task: Task) -> Algorithm:
     if layout.count() <= _MOST_FOR_A_FULL_COVARIANCE:
         return CMAES()
     if layout.kinds == ("real",) and not layout.has_range.any():
+        if layout.count() > _MOST_OF_A_SMALL_NETWORK and LowRankES().factored_shapes(task):
+            # A wider layer has smaller weights, which the usual steps would drown.
+            return LowRankES(step_size=0.01, learning_rate=0.005)
         return PGPE() if task.stochastic else DES()
     return SepCMAES()
 
