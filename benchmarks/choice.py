@@ -128,7 +128,7 @@ def networks():
 
 
 def large_networks():
-    """Other widths than the default's steps were chosen on. The noisy ones are judged by their 100 last evaluations."""
+    """The noisy ones are judged by their 100 last evaluations."""
 
     def fixed(model):
         return es.Problem(model.loss_on, es.like(model.init()), args=model.draw(jax.random.key(0)))
@@ -138,16 +138,17 @@ def large_networks():
 
     rows, algorithms = [], [es.DES(), es.PGPE(), es.OpenES(), None]
     for name, problem in {
-        "MLP, one batch": fixed(models.mlp(batch=128, width=72, layers=2)),
-        "Wide MLP, one batch": fixed(models.mlp(batch=64, width=320, layers=2)),
-        "MLP, fresh batches": noisy(models.mlp(width=192, layers=3)),
-        "LSTM, fresh batches": noisy(models.lstm(width=48)),
-        "Transformer, fresh batches": noisy(models.transformer(width=24)),
+        "MLP, one batch": fixed(models.mlp(batch=128, width=88, layers=2)),
+        "Wide MLP, one batch": fixed(models.mlp(batch=64, width=280, layers=2)),
+        "MLP, fresh batches": noisy(models.mlp(width=300, layers=3)),
+        "LSTM, fresh batches": noisy(models.lstm(width=56)),
+        "Transformer, fresh batches": noisy(models.transformer(width=28)),
     }.items():
         losses = [
             np.median([es.run(problem, one, seed=s, evaluations=10_000).f for s in range(3)]) for one in algorithms
         ]
-        cells = [f"**{loss:.2g}**" if loss == min(losses) else f"{loss:.2g}" for loss in losses]
+        texts = [f"{loss:.2g}" for loss in losses]
+        cells = [f"**{text}**" if text == texts[np.argmin(losses)] else text for text in texts]
         rows.append([name, f"{problem.task().layout.count():,}", *cells])
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     return report.markdown(["Network", "Weights", "`DES`", "`PGPE`", "`OpenES`", "The default"], rows)

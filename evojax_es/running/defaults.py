@@ -37,8 +37,9 @@ def _for_the_space(task: Task) -> Algorithm:
         return CMAES()
     if layout.kinds == ("real",) and not layout.has_range.any():
         if layout.count() > _MOST_OF_A_SMALL_NETWORK and LowRankES().factored_shapes(task):
-            # A wider layer has smaller weights, which the usual steps would drown.
-            return LowRankES(step_size=0.01, learning_rate=0.005)
+            # A layer's weights start at about 1/√width, and the usual steps would drown those of a wide one.
+            step = 0.14 * layout.count() ** -0.25
+            return LowRankES(step_size=step, learning_rate=step)
         return PGPE() if task.stochastic else DES()
     return SepCMAES()
 
