@@ -9,7 +9,7 @@ CORE_TESTS = tests/formats $(patsubst %,tests/test_%.py,\
 # Set LOWEST=1, with a VENV of its own, to install each runtime dependency at its lower bound.
 LOWEST ?=
 
-.PHONY: demo test core contract kernels lint benchmarks
+.PHONY: demo test core contract accelerator kernels lint benchmarks
 
 demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
@@ -23,6 +23,9 @@ core: contract kernels
 contract: $(VENV)/has-test
 	QUICK_COMPILE=1 $(PYTEST) tests/contract -m "not optimized"
 	QUICK_COMPILE= $(PYTEST) tests/contract -m optimized
+
+accelerator: $(VENV)/has-test
+	QUICK_COMPILE=1 ACCELERATOR_SHAPES=1 $(PYTEST) tests/contract -m essential
 
 kernels: $(VENV)/has-test
 	QUICK_COMPILE= $(PYTEST) $(KERNEL_TESTS)

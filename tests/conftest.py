@@ -15,6 +15,15 @@ if os.environ.get("QUICK_COMPILE"):
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+@pytest.fixture(scope="session", autouse=bool(os.environ.get("ACCELERATOR_SHAPES")))
+def accelerator_shapes():
+    """With ACCELERATOR_SHAPES=1, every test gets the formulations that a GPU would."""
+    from evojax_es_kernels import platform
+
+    with platform.accelerator_shapes():
+        yield
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -9,6 +9,7 @@ from subjects import assert_finite, bowl, drive, every_algorithm, fits, with_ask
 import evojax_es as es
 
 
+@pytest.mark.essential
 @with_ask_and_tell
 def test_the_answer_is_the_best_ever_evaluated_and_counts_are_true(algorithm):
     state, x, f = drive(algorithm, bowl(bad_above=0.5), 30)
@@ -17,6 +18,7 @@ def test_the_answer_is_the_best_ever_evaluated_and_counts_are_true(algorithm):
     assert (state.evaluations, state.failures, state.generations) == (len(f), np.isnan(f).sum(), 29)
 
 
+@pytest.mark.essential
 @with_ask_and_tell
 def test_run_is_ask_and_tell(algorithm):
     result = es.run(bowl(), algorithm, generations=5, seed=3)
@@ -90,6 +92,7 @@ def test_rows_that_are_not_live_are_ignored(algorithm):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.essential
 @every_algorithm
 def test_failing_over_half_the_box(algorithm, bad):
     result = es.run(bowl(centre=(-0.1, 0.2, 0.6), bad_above=0.0, bad=bad), algorithm, evaluations=10_000)
@@ -99,6 +102,7 @@ def test_failing_over_half_the_box(algorithm, bad):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.essential
 @every_algorithm
 def test_failing_everywhere(algorithm, bad):
     result = es.run(bowl(bad_above=-2.0, bad=bad), algorithm, generations=200)
@@ -136,11 +140,13 @@ def test_the_budget_is_never_exceeded(algorithm):
     assert result.f == min(np.sum(x**2) for x in calls)
 
 
+@pytest.mark.essential
 @every_algorithm
 def test_nor_is_it_in_the_compiled_loop(algorithm):
     assert 1005 - 120 < es.run(bowl(), algorithm, evaluations=1005).evaluations <= 1005
 
 
+@pytest.mark.essential
 @every_algorithm
 def test_a_run_of_a_sweep_does_not_depend_on_the_others(algorithm):
     options = {"target": 1e-3, "evaluations": 200_000}

@@ -10,7 +10,7 @@ from subjects import RandomSearch, bowl, every_algorithm
 
 import evojax_es as es
 
-pytestmark = pytest.mark.optimized
+pytestmark = [pytest.mark.optimized, pytest.mark.essential]
 
 
 @every_algorithm
