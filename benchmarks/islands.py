@@ -1,14 +1,18 @@
 """Islands beside one population and beside pygmo's archipelago. Writes the tables of docs/islands.md."""
 
+import multiprocessing
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import jax
 import numpy as np
 
 import evojax_es as es
 from benchmarks import report
+from evojax_es.running import programs
 
 PAGE = report.PAGE.with_name("islands.md")
 SEEDS, ISLANDS, SIZE, GENERATIONS, VARIABLES = 20, 8, 20, 1200, 20
@@ -97,7 +101,32 @@ def speed():
     return report.markdown(["", "First call, ms", "Later calls, ms"], rows)
 
 
+def memory():
+    """By XLA's analysis of the compiled loop, on simulated devices, in a process that has not used JAX yet."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(memory_on_four_devices).result()
+
+
+def memory_on_four_devices():
+    jax.config.update("jax_num_cpu_devices", 4)
+    compile_it, needs, rows = programs._compile, {}, []
+
+    def watched(lowered):
+        needs[lowered.as_text().split()[1]] = need = compile_it(lowered)
+        return need
+
+    programs._compile = watched
+    cases = {"DE": es.problems.sphere(10_000), "NSGA2": es.problems.zdt1(10_000)}
+    for name, problem in cases.items():
+        rows.append([f"`{name}`, 8 islands × 100 × 10,000 variables"])
+        for devices in (1, 2, 4):
+            result = es.run(problem, es.Islands(getattr(es, name)(100), 8), generations=1, devices=devices)
+            kept = sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(result.state.search))
+            rows[-1].append(f"{kept / 1e6:.0f} / {sum(needs['@jit_advance']) / 1e6:.0f}")
+    return report.markdown(["MB on each device: the islands / the whole loop", "1 device", "2", "4"], rows)
+
+
 if __name__ == "__main__":
-    for table in (quality, speed):
+    for table in (quality, speed, memory):
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            report.write(table.__name__, f"{table()}\n\n{report.machine(['pygmo'])}", PAGE)
+            report.write(table.__name__, f"{table()}\n\n{report.machine([] if table is memory else ['pygmo'])}", PAGE)

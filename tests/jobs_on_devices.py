@@ -2,7 +2,9 @@
 
 import collections
 import json
+import math
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 import pytest
 
 import evojax_es as es
+from evojax_es.running import programs
 from evojax_es_kernels import platform
 
 DEVICES, HOSTS, HOST, PORT = map(int, sys.argv[1:])
@@ -85,6 +88,8 @@ def stopped():
     halted = run(callback=lambda _: HOST, every=4)
     with pytest.raises(es.Interrupted) as caught:
         run(callback=lambda _: HOST and os.kill(os.getpid(), signal.SIGTERM), every=4, checkpoint="stopped.npz")
+    raised = refusal(Exception, run, callback=lambda _: 0 / (1 - HOST))
+    assert raised == ["the callback raised an exception on another host", "division by zero"][HOST]
     with mock.patch.object(platform, "memory", return_value=1000 if HOST else 1e9):
         memory = refusal(MemoryError, run)
     return {
@@ -141,11 +146,62 @@ def huge():
     return report
 
 
+def islands():
+    """On one device and on all. The values are whole numbers, so that rounding seldom changes an order."""
+
+    def steps(x):
+        return jnp.abs(jnp.round(x)).sum()
+
+    def watched(lowered):
+        compiled = lowered.compile()
+        text, need = compiled.as_text(), compile_it(lowered)
+        messages = re.findall(r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)(?:-start)?\(", text)
+        sizes = [math.prod(json.loads(shape)) for shape in re.findall(r"\[[\d,]*\]", "".join(messages))]
+        seen.append({"name": re.search(r"jit_(\w+)", text)[1], "bytes": sum(need), "message": max(sizes, default=0)})
+        return need
+
+    def run(problem, algorithm, **options):
+        seen.clear()
+        result = es.run(problem, algorithm, **options)
+        arrays = jax.tree.leaves((result.state.search, result.x, result.history))
+        return result, {
+            "digest": [float(np.sum(array, dtype=float)) for array in map(np.asarray, arrays)],
+            "programs": seen[:],
+        }
+
+    box, seen, report, compile_it = es.Real(-9, 9, 500), [], {}, programs._compile
+    cases = {
+        "best": (es.Problem(steps, box), es.Islands(es.DE(40), 8, every=2, migrants=2)),
+        "front": (
+            es.Problem(lambda x: jnp.stack([steps(x), steps(x - 3)]), box, objectives=2),
+            es.Islands(es.MMES(40), 8, 2),
+        ),
+    }
+    with mock.patch.object(programs, "_compile", watched):
+        for name, job in cases.items():
+            _, one = run(*job, generations=9)
+            result, spread = run(*job, generations=9, devices="all")
+            report[name] = {"one": one, "spread": spread}
+            if HOSTS == 1:
+                large = [array for array in jax.tree.leaves(result) if array.size >= 8 * 40 * 500]
+                report[name]["shares"] = [
+                    shard.data.size / array.size for array in large for shard in array.addressable_shards
+                ]
+            half = es.run(*job, generations=5, devices="all", checkpoint=f"{name}.npz")
+            report[name]["resumed"] = run(*job, generations=9, devices="all", checkpoint=f"{name}.npz")[1]
+            if name == "best":
+                continued = es.run(*job, generations=4, devices="all", state=half.state)
+                np.testing.assert_array_equal(
+                    continued.state.search.islands.search.points, result.state.search.islands.search.points
+                )
+    report["uneven"] = refusal(ValueError, es.run, around(0, 0), es.Islands(SMALL, 3), devices="all")
+    return report
+
+
 jax.config.update("jax_num_cpu_devices", DEVICES)
 if HOSTS > 1:
     here = f"127.0.0.1:{PORT}"
     jax.distributed.initialize(here, HOSTS, HOST, coordinator_bind_address=here, cluster_detection_method="deactivate")
-jobs = (
-    [shared, unlike, alone, with_nan, stopped, huge] if HOSTS > 1 else [x0_elsewhere, shared, copies_of_the_data, huge]
-)
+jobs = [shared, unlike, alone, with_nan, stopped] if HOSTS > 1 else [x0_elsewhere, shared, copies_of_the_data]
+jobs += [huge, islands]
 Path("report.json").write_text(json.dumps({job.__name__: job() for job in jobs}))

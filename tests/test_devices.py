@@ -67,6 +67,31 @@ def test_several_devices_give_what_one_does_and_only_the_first_host_writes(sever
     np.testing.assert_array_equal(es.load(folder / "shared-run.npz").x, alone[0, 0].x)
 
 
+@pytest.mark.parametrize("answer", ["best", "front"])
+def test_islands_on_several_devices_are_those_on_one_also_from_a_checkpoint(several, answer):
+    for report in several[1]:
+        runs = report["islands"][answer]
+        np.testing.assert_allclose(runs["spread"]["digest"], runs["one"]["digest"], rtol=1e-5, atol=1e-3)
+        assert runs["resumed"]["digest"] == runs["spread"]["digest"]
+    saved = es.load(several[1][0]["folder"] / f"{answer}.npz")
+    assert np.sum(saved.x, dtype=float) in runs["spread"]["digest"]
+
+
+@pytest.mark.parametrize("answer", ["best", "front"])
+def test_each_device_keeps_its_own_islands_and_no_population_travels(several, answer):
+    devices, reports = several
+    runs = reports[0]["islands"][answer]
+    one, spread = ({program["name"]: program for program in runs[where]["programs"]} for where in ("one", "spread"))
+    assert set(spread) == {"start", "advance", "finish"}
+    for name, program in spread.items():
+        assert program["bytes"] < 1.1 * one[name]["bytes"] / devices
+        # Two migrants of 500 variables; an island has 20,000 values.
+        assert program["message"] <= 1000
+    assert spread["advance"]["message"] >= 500
+    assert len(reports) > 1 or set(runs["shares"]) == {1 / devices}
+    assert reports[0]["islands"]["uneven"] == f"Islands.islands must be a multiple of the {devices} devices, got 3"
+
+
 def test_hosts_refuse_a_job_that_is_not_the_same_on_all(two_hosts):
     for report in two_hosts:
         found = {what: re.search(r"differ in their ([\w ]+\w)", text)[1] for what, text in report["unlike"].items()}

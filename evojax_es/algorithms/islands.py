@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from evojax_es import selection
 from evojax_es.algorithms.populations.de import DE
@@ -15,12 +16,13 @@ from evojax_es.core.algorithm import Algorithm, Wrapper, catalogue, inner_algori
 from evojax_es.core.comparison import Population, Score, join, take
 from evojax_es.core.fields import count, number, refusal
 from evojax_es.core.node import Node
-from evojax_es.core.state import Batch
+from evojax_es.core.state import Batch, Spread
 from evojax_es.core.task import Task
+from evojax_es.evaluation import sharding
 from evojax_es_kernels import ordering, random
 
 
-class Island(Node):
+class Island(Spread):
     """One population."""
 
     search: Any  # the inner algorithm's state
@@ -43,6 +45,7 @@ class Islands(Wrapper):
     """
 
     has_phases = False
+    spreads = True
 
     inner: Algorithm = inner_algorithm(DE(), "The algorithm of each island. Its population is that of one island.")
     islands: int = count(4, "The number of populations.")
@@ -93,77 +96,73 @@ class Islands(Wrapper):
         return super().for_budget(evaluations and max(evaluations // self.islands, 1))
 
     def prepare(self, key: Array, task: Task) -> Any:
-        return _each(task, lambda key: self.inner.prepare(key, task), random.split(key, self.islands))
+        def prepare(inner: Algorithm, task: Task, key: Array) -> Any:
+            return inner.prepare(key, task)
+
+        return self._each(task, prepare, _whole(task, random.split(key, self.islands)))
 
     def start(self, task: Task, population: Population, prepared: Any = None) -> IslandsState:
-        def start(founders: Population, prepared: Any) -> Island:
-            is_steered = task.keeps_best and self.inner.steers
-            return Island(self.inner.begin(task, founders, prepared), founders.best() if is_steered else None)
-
-        return IslandsState(_each(task, start, self._by_island(population), prepared), jnp.int32(0))
+        return IslandsState(self._each(task, _start, self._by_island(task, population), prepared), jnp.int32(0))
 
     def propose(self, key: Array, task: Task, search: IslandsState) -> Batch:
-        def propose(key: Array, island: Island) -> Batch:
-            return step.propose(self.inner, key, task, island.search)
+        def propose(inner: Algorithm, task: Task, key: Array, island: Island) -> Batch:
+            return step.propose(inner, key, task, island.search)
 
-        batch = _each(task, propose, random.split(key, self.islands), search.islands)
-        return Batch(_joined(batch.variables), batch.notes, _joined(batch.live))
+        batch = self._each(task, propose, _whole(task, random.split(key, self.islands)), search.islands)
+        return Batch(_joined(batch.variables), batch.notes, _whole(task, _joined(batch.live)))
 
     def update(self, task: Task, search: IslandsState, offspring: Population, notes: Any) -> IslandsState:
-        def update(island: Island, offspring: Population, notes: Any) -> Island:
-            own = self.inner.update(task, island.search, offspring, notes)
-            if island.incumbent is None:
-                return Island(own, None)
-            best = self.inner.report(task, own, offspring, island.incumbent)
-            return Island(self.inner.steer(task, own, offspring, best), best)
-
-        offspring = self._by_island(offspring)
-        islands = _each(task, update, search.islands, offspring, notes)
+        offspring = self._by_island(task, offspring)
+        islands = self._each(task, _update, search.islands, offspring, notes)
         if not self.migrants or self.islands == 1:
             return search.replace(islands=islands)
+
+        def migrate(islands: Island) -> Island:
+            emigrants = self._each(task, partial(_emigrants, count=self.migrants), islands)
+            immigrants = jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), emigrants)
+            return self._each(task, _admit, islands, immigrants, offspring)
+
         waited = search.waited + 1
         is_due = waited.astype(float) >= jnp.asarray(self.every, float)
-        islands = lax.cond(is_due, partial(self._migrate, task, offspring), lambda islands: islands, islands)
-        return IslandsState(islands, jnp.where(is_due, 0, waited))
-
-    def _migrate(self, task: Task, latest: Population, islands: Island) -> Island:
-        def emigrants(island: Island) -> Any:
-            members = _members(self.inner, task, island.search)
-            return take(members, _best_rows(_score_in(members), self.migrants))
-
-        def admit(island: Island, immigrants: Any, latest: Population) -> Island:
-            own = self.inner.migrate(task, island.search, partial(_with_immigrants, immigrants))
-            if island.incumbent is None:
-                return Island(own, None)
-            members = step.survivors(self.inner, task, own, latest)
-            return Island(own, self.inner.report(task, own, members, island.incumbent))
-
-        immigrants = jax.tree.map(lambda array: jnp.roll(array, 1, axis=0), _each(task, emigrants, islands))
-        return _each(task, admit, islands, immigrants, latest)
+        return IslandsState(lax.cond(is_due, migrate, lambda islands: islands, islands), jnp.where(is_due, 0, waited))
 
     def steer(self, task: Task, search: IslandsState, offspring: Population, best: Population) -> IslandsState:
         """`update` has steered each island by its own best. That of all would draw them to one place."""
         return search
 
     def refocus(self, task: Task, search: IslandsState, best: Population, factors: Array) -> IslandsState:
-        def refocus(island: Island) -> Island:
-            return island.replace(search=self.inner.refocus(task, island.search, best, factors))
+        def refocus(inner: Algorithm, task: Task, island: Island, best: Population, factors: Array) -> Island:
+            return island.replace(search=inner.refocus(task, island.search, best, factors))
 
-        return search.replace(islands=_each(task, refocus, search.islands))
+        copies = jax.tree.map(lambda array: lax.broadcast(array, (self.islands,)), (best, factors))
+        return search.replace(islands=self._each(task, refocus, search.islands, *copies))
 
     def survivors(self, task: Task, search: IslandsState, latest: Population) -> Population:
-        survivors = partial(step.survivors, self.inner, task)
-        return _joined(_each(task, survivors, search.islands.search, self._by_island(latest)))
+        members = _joined(self._each(task, step.survivors, search.islands.search, self._by_island(task, latest)))
+        return members.replace(score=_whole(task, members.score))
 
     def has_converged(self, task: Task, search: IslandsState) -> Array:
-        return _each(task, partial(self.inner.has_converged, task), search.islands.search).all()
+        return self._each(task, type(self.inner).has_converged, search.islands.search).all()
 
     def readings(self, search: IslandsState) -> dict[str, Array]:
         readings = jax.vmap(self.inner.readings)(search.islands.search)
         return {name: values.astype(float).mean() for name, values in readings.items()}
 
-    def _by_island(self, population: Population) -> Population:
+    def _each(self, task: Task, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function(inner, task, *arguments)` for every island, on the device that keeps it."""
+
+        def together(inner: Algorithm, task: Task, arguments: tuple[Any, ...]) -> Any:
+            return jax.vmap(partial(function, inner, task))(*arguments)
+
+        if task.mesh is None:
+            return together(self.inner, task, arguments)
+        if self.islands % task.mesh.size:
+            raise refusal("Islands.islands", self.islands, f"a multiple of the {task.mesh.size} devices")
+        return sharding.in_shares(task.mesh, Partial(together, self.inner, task.replace(mesh=None)), arguments)
+
+    def _by_island(self, task: Task, population: Population) -> Population:
         """Equal shares, in order. If `x0` brought a few rows too many for that, the worst are left out."""
+        population = population.replace(score=_whole(task, population.score))
         each, surplus = divmod(len(population), self.islands)
         if surplus:
             population = take(population, jnp.sort(_best_rows(population.score, each * self.islands)))
@@ -174,9 +173,35 @@ def _can_migrate(kind: type[Algorithm]) -> bool:
     return kind.migrate is not Algorithm.migrate
 
 
-def _each(task: Task, function: Callable[..., Any], *arguments: Any) -> Any:
-    """A function of one island, for all."""
-    return jax.vmap(function)(*arguments)
+def _start(inner: Algorithm, task: Task, founders: Population, prepared: Any) -> Island:
+    is_steered = task.keeps_best and inner.steers
+    return Island(inner.begin(task, founders, prepared), founders.best() if is_steered else None)
+
+
+def _update(inner: Algorithm, task: Task, island: Island, offspring: Population, notes: Any) -> Island:
+    search = inner.update(task, island.search, offspring, notes)
+    if island.incumbent is None:
+        return Island(search, None)
+    best = inner.report(task, search, offspring, island.incumbent)
+    return Island(inner.steer(task, search, offspring, best), best)
+
+
+def _emigrants(inner: Algorithm, task: Task, island: Island, count: int) -> Any:
+    members = _members(inner, task, island.search)
+    return take(members, _best_rows(_score_in(members), count))
+
+
+def _admit(inner: Algorithm, task: Task, island: Island, immigrants: Any, latest: Population) -> Island:
+    search = inner.migrate(task, island.search, partial(_with_immigrants, immigrants))
+    if island.incumbent is None:
+        return Island(search, None)
+    members = step.survivors(inner, task, search, latest)
+    return Island(search, inner.report(task, search, members, island.incumbent))
+
+
+def _whole(task: Task, small: Any) -> Any:
+    """On every device. XLA would divide these too, and send a message for each sum over them."""
+    return lax.with_sharding_constraint(small, sharding.whole_on_each(task.mesh)) if task.mesh else small
 
 
 def _joined(by_island: Any) -> Any:

@@ -53,6 +53,7 @@ class Algorithm(Node):
     ends_when_idle: ClassVar[bool] = True  # a generation without a live row ends the run
     in_turn: ClassVar[bool] = False  # a CPU takes its runs one by one: they differ in cost, or one fills a cache
     follows_guess: ClassVar[bool] = False  # it learns each variable's scale, so `x0` may suggest them and be wrong
+    spreads: ClassVar[bool] = False  # each device keeps its own share of the candidates, and of the `Spread` state
     abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     float64: bool = dataclasses.field(default=False, kw_only=True, metadata=_FLOAT64)
@@ -185,10 +186,10 @@ class Algorithm(Node):
     def report(self, task: Task, search: Any, latest: Population, before: Population | None) -> Population:
         """The answer after the latest generation: the best so far, under noise the incumbent, or a front."""
         if task.keeps_best:
-            best = latest.best()
+            best = task.best_of(latest)
             return best if before is None else where(best.score.beats(before.score), best, before)
         members = step.survivors(self, task, search, task.for_algorithm(latest))
-        return members if task.has_front else members.best().with_extras(latest.score.mean_extras())
+        return members if task.has_front else task.best_of(members).with_extras(latest.score.mean_extras())
 
     # An algorithm whose shapes change hands each generation to a phase: another algorithm, of fixed shapes.
 
@@ -285,6 +286,10 @@ class Wrapper(Algorithm):
     @property
     def asks_for_64_bits(self) -> bool:
         return self.float64 or self.inner.asks_for_64_bits
+
+    @property
+    def spreads(self) -> bool:  # type: ignore[override]
+        return self.inner.spreads
 
     def misfit(self, task: Task) -> str | None:
         return self.inner.misfit(task)

@@ -32,6 +32,10 @@ class Batch(Node):
     live: Array | None = None
 
 
+class Spread(Node):
+    """The base of the parts of a state whose arrays are divided by rows among the devices of `task.mesh`."""
+
+
 class WithMean(Node):
     """The base of the algorithms' own states that may have a mean to show."""
 

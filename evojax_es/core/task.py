@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from evojax_es.core.comparison import Evaluation, Population, Score
+from evojax_es.core.comparison import Evaluation, Population, Score, take, where
 from evojax_es.core.extras import Extras
-from evojax_es.core.layout import Layout
+from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.node import Node, static
 
 
@@ -43,6 +43,19 @@ class Task(Node):
     def for_algorithm(self, population: Population) -> Population:
         """Extras stay with an algorithm's members only where those are the answer."""
         return population if self.has_front or not self.extras else population.with_extras(None)
+
+    def best_of(self, population: Population) -> Population:
+        """`population.best()`. If the candidates are divided among the devices, only that one travels."""
+        if self.mesh is None or len(population) % self.mesh.size or not isinstance(population.variables, Variables):
+            return population.best()
+        best, each = population.score.argbest(), len(population) // self.mesh.size
+
+        def pick(array: Array) -> Array:
+            # For an index into the divided axis, XLA would send every device all rows.
+            rows = lax.dynamic_index_in_dim(array.reshape(self.mesh.size, each, -1), best % each, 1, keepdims=False)
+            return where(np.arange(len(rows)) == best // each, rows, jnp.zeros_like(rows)).sum(0, rows.dtype)
+
+        return Population(jax.tree.map(pick, population.variables), take(population.score, best))
 
     def flip(self, objectives: Any) -> Any:
         """`[..., objectives]` between the user's sign and the one that is minimized."""

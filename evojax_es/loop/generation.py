@@ -12,6 +12,7 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score, where
 from evojax_es.core.layout import Variables
 from evojax_es.core.state import State
+from evojax_es.evaluation import sharding
 from evojax_es.evaluation.compiled import Evaluator, Request
 from evojax_es.loop.budget import ENDLESS
 from evojax_es.loop.job import Job, Progress
@@ -66,6 +67,8 @@ def refine(phase: Algorithm, job: Job, evaluator: Evaluator, state: State, gener
 def request_for(job: Job, variables: Variables, words: Array, carry: Any, repeat: Array | int = 0) -> Request:
     """The key for the objective is apart from every key that the algorithm gets from the run's words."""
     counter = jnp.uint32(2**32 - 1), jnp.asarray(repeat).astype(jnp.uint32)
+    if job.task.mesh and isinstance(variables, Variables):
+        variables = sharding.constrained(job.task.mesh, variables, job.spreads)
     return Request(variables, jnp.stack(random.threefry(words, *counter)) if job.task.stochastic else None, carry)
 
 

@@ -37,6 +37,7 @@ class Job(Node):
     carry: Any  # the problem's own
     on_cpu: bool = static()
     keeps_clear: bool = static()  # of the edge of constraints, which the user will compute with other rounding
+    spreads: bool = static(False)  # each device of the task's mesh keeps only its own candidates
 
 
 class Progress(Node):

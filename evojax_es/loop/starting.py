@@ -10,6 +10,7 @@ from evojax_es.core import step
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Evaluation, Population, Score, take, where
 from evojax_es.core.state import State
+from evojax_es.evaluation import sharding
 from evojax_es.evaluation.compiled import Request
 from evojax_es.loop import generation
 from evojax_es.loop.job import Earlier, Job, Log, Runs
@@ -108,5 +109,7 @@ def blank(algorithm: Algorithm, job: Job, seed_words: Array, phases: int) -> Run
 
 def with_room(algorithm: Algorithm, job: Job, runs: Runs, phases: int) -> Runs:
     """The run with room for so many phases."""
-    progress = runs.progress
-    return runs._replace(progress=progress.replace(search=algorithm.with_room(job.task, progress.search, phases)))
+    search = algorithm.with_room(job.task, runs.progress.search, phases)
+    if job.spreads:
+        search = jax.lax.with_sharding_constraint(search, sharding.of_state(job.task.mesh, search))
+    return runs._replace(progress=runs.progress.replace(search=search))

@@ -19,6 +19,7 @@ from evojax_es.loop.budget import ENDLESS
 from evojax_es.loop.job import Job, Runs
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
+from evojax_es.running import hosts
 from evojax_es.running.programs import Programs, programs_for, signature
 from evojax_es.running.setup import Setup
 
@@ -149,6 +150,7 @@ class Block:
 
     def _handed_out(self, result: Result) -> Result:
         """Outside of the run's precision, JAX would round its own arrays."""
+        result = hosts.fetched(result) if self.job.spreads else result
         return jax.device_get(result) if self.setup.returns_numpy else result
 
     def leave_the_device(self, keep_runs: bool) -> None:

@@ -17,7 +17,7 @@ from evojax_es.loop.evaluators import Evaluators
 from evojax_es.loop.job import Runs
 from evojax_es.loop.lockstep import Pause
 from evojax_es.loop.result import Result
-from evojax_es.running import devices, hosts
+from evojax_es.running import devices, hosts, spreading
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block, due
 from evojax_es.running.programs import Program
 from evojax_es_kernels import meshes, platform
@@ -56,6 +56,8 @@ class CompiledBlock(Block):
         return Evaluators(self.setup.traced, self.algorithm, self.job.task, chunk)
 
     def _placed(self, tree: Any) -> Any:
+        if self.job.spreads and isinstance(tree, Runs):
+            return spreading.placed(self.job, tree)
         # A committed array would make JAX compile each program again for the outputs of the others.
         if not self.setup.devices:
             return tree
@@ -69,14 +71,17 @@ class CompiledBlock(Block):
         send = self._placed if self.setup.devices else jax.device_put
         return self.setup.copies.of(traced, self.setup.placement(), send)
 
-    def _whole(self, runs: Runs) -> Runs:
-        """On a user's mesh the compiler shards outputs as it likes, and other inputs would compile the loop again."""
+    def _settled(self, runs: Runs) -> Runs:
+        """The compiler places the outputs of sharded work as it likes, and other inputs would compile again."""
+        if self.job.spreads:
+            return self._placed(runs)
         return jax.device_put(runs, self.setup.placement()) if self.setup.users_mesh else runs
 
     def _shapes(self, outputs: Any) -> Any:
         sharding = getattr(self._placed(self.seed_words), "sharding", None)
+        each = spreading.shardings(self.job, outputs) if self.job.spreads else jax.tree.map(lambda _: sharding, outputs)
         return jax.tree.map(
-            lambda o: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, sharding=sharding), outputs
+            lambda o, one: jax.ShapeDtypeStruct(o.shape, o.dtype, weak_type=o.weak_type, sharding=one), outputs, each
         )
 
     def _check_fits(self, program: Program) -> None:
@@ -89,19 +94,19 @@ class CompiledBlock(Block):
         return program.call(*arguments)
 
     def start(self) -> Runs:
-        shared, words = (self.algorithm, self.job), self._placed(self.seed_words)
+        shared, words = (self.algorithm, spreading.with_earlier_placed(self.job)), self._placed(self.seed_words)
         evaluator = self._sent(self._evaluators.for_rows(self.setup.first_rows(self.algorithm)))
         if not self.setup.traced.is_large:
             if not (program := self.programs.of(lockstep.start, evaluator)).is_prepared:
                 self._compile_ahead(program.prepare(*shared, evaluator, words))
-            return self._whole(self._call_if_it_fits(program, *shared, evaluator, words))
+            return self._settled(self._call_if_it_fits(program, *shared, evaluator, words))
         draw, begin = self.programs.of(lockstep.first_request), self.programs.of(lockstep.begin)
         if not begin.is_prepared:
             keys, request = self._shapes(draw.prepare(*shared, words))
             values = self.programs.of(lockstep.evaluate, evaluator).prepare(evaluator, self.job, request)
             self._compile_ahead(begin.prepare(*shared, keys, request, self._shapes(values)))
         keys, request = draw.call(*shared, words)
-        return self._whole(self._call_if_it_fits(begin, *shared, keys, request, self.evaluate(request)))
+        return self._settled(self._call_if_it_fits(begin, *shared, keys, request, self.evaluate(request)))
 
     def _compile_ahead(self, shapes: Runs) -> None:
         """The first stage, and the finish if no other stage can come before it."""
@@ -133,7 +138,7 @@ class CompiledBlock(Block):
         """The runs, ready for the loop of a stage with this phase, which is compiled off the clock."""
         if self._loop is None or phase >= self._loop.stage.stop:
             stage = next(stage for stage in self.algorithm.stages if phase < stage.stop)
-            runs = self._whole(self._placed(self.enter(self._placed(runs), stage.stop)))
+            runs = self._settled(self._placed(self.enter(self._placed(runs), stage.stop)))
             self.tracker = self._sent(self.tracker)
             if self._loop or stage.start:
                 # A later stage has larger populations.
@@ -147,7 +152,7 @@ class CompiledBlock(Block):
     def _call_loop(self, runs: Runs, pause: Pause) -> Runs:
         assert self._loop is not None
         stage, evaluator, program = self._loop
-        return self._whole(program.call(self.algorithm, self.job, evaluator, self.tracker, runs, pause, stage))
+        return self._settled(program.call(self.algorithm, self.job, evaluator, self.tracker, runs, pause, stage))
 
     def advance(self, runs: Runs, seconds: float, until: int) -> tuple[Runs, float]:
         runs = self._in_stage(runs, due(runs, until))
@@ -184,9 +189,8 @@ class CompiledBlock(Block):
     def finish(self, runs: Runs) -> Result:
         if self.algorithm.closing_phases:
             traced = self._sent(self._evaluators.for_closing()), self.tracker
-            runs = self._call_if_it_fits(
-                self.programs.of(lockstep.close, traced), self.algorithm, self.job, *traced, runs
-            )
+            program = self.programs.of(lockstep.close, traced)
+            runs = self._settled(self._call_if_it_fits(program, self.algorithm, self.job, *traced, runs))
         if self.setup.traced.is_large and self.job.task.stochastic:
             return super().finish(runs)
         program, arguments = self._prepare_finish(runs)

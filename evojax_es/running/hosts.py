@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from evojax_es.core.arrays import is_key
 from evojax_es.storage import archive
 
 
@@ -40,3 +41,22 @@ def from_the_first(function: Callable[[], Any]) -> Any:
     if "error" in first:
         raise ValueError(first["error"])
     return first["value"]
+
+
+def fetched(tree: Any) -> Any:
+    """With NumPy arrays for those that no host has all of. They travel by shards, so no device holds one whole."""
+
+    def fetch(array: Any) -> Any:
+        if not isinstance(array, jax.Array) or array.is_fully_addressable or array.is_fully_replicated:
+            return array
+        if is_key(array):
+            return jax.random.wrap_key_data(fetch(jax.random.key_data(array)), impl=jax.random.key_impl(array))
+        whole, own = np.zeros(array.shape, array.dtype), {shard.device: shard for shard in array.addressable_shards}
+        for device, index in array.sharding.devices_indices_map(array.shape).items():
+            part = np.ascontiguousarray(own[device].data if device in own else whole[index])
+            # As bytes, which come through the sum that carries them unchanged, and in any precision.
+            sent = multihost_utils.broadcast_one_to_all(part.reshape(-1).view(np.uint8), is_source=device in own)
+            whole[index] = np.asarray(sent, np.uint8).view(array.dtype).reshape(part.shape)
+        return whole
+
+    return jax.tree.map(fetch, tree) if jax.process_count() > 1 else tree

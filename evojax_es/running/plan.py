@@ -33,7 +33,8 @@ class Plan:
         self._groups, self._jobs = list(groups.values()), dict[int, Job]()
         for members in self._groups:
             algorithm = algorithms[members[0]]
-            devices.check_fits(Need(4 * self._values(algorithm, bit_cost=1 / 32), 0), setup.device)
+            shares = setup.mesh.size if setup.mesh and algorithm.spreads else 1
+            devices.check_fits(Need(4 * self._values(algorithm, bit_cost=1 / 32) // shares, 0), setup.device)
             self._jobs |= dict.fromkeys(members, setup.job(algorithm))
 
     def _values(self, algorithm: Algorithm, bit_cost: float) -> int:

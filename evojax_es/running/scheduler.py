@@ -92,7 +92,14 @@ class Scheduler:
             if not is_reached:
                 continue
             so_far, before = wrap(self._all_started(), Status.RUNNING), time.perf_counter()
-            is_halted, share = self._agreed(bool(callback(so_far)), (time.perf_counter() - before) / self._turns)
+            has_raised, is_halted = True, False
+            try:
+                has_raised, is_halted = False, bool(callback(so_far))
+            finally:
+                share = (time.perf_counter() - before) / self._turns
+                has_raised, is_halted, share = self._agreed(has_raised, is_halted, share)
+            if has_raised:
+                raise RuntimeError("the callback raised an exception on another host")
             for block in self._blocks:
                 if block.result is None:
                     block.is_halted, block.seconds_spent = is_halted, block.seconds_spent + share

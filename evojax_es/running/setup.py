@@ -188,6 +188,7 @@ class Setup:
             limits = self.budget.limits(algorithm, task, self.first_rows(algorithm), self.problem.stochastic)
             keeps_clear = task.keeps_best and task.constrained and "real" in task.layout.kinds and not self.problem.host
             job = Job(task, limits, self.x0, None, self.carry, platform.wants_cpu_shapes(self.device), keeps_clear)
+            job = job.replace(spreads=True) if self.mesh and algorithm.spreads else job
             return self.with_earlier(algorithm, job)
 
     def with_earlier(self, algorithm: Algorithm, job: Job) -> Job:

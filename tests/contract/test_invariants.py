@@ -9,7 +9,6 @@ from subjects import assert_finite, bowl, drive, every_algorithm, fits, with_ask
 import evojax_es as es
 
 
-@pytest.mark.essential
 @with_ask_and_tell
 def test_the_answer_is_the_best_ever_evaluated_and_counts_are_true(algorithm):
     state, x, f = drive(algorithm, bowl(bad_above=0.5), 30)
@@ -18,7 +17,6 @@ def test_the_answer_is_the_best_ever_evaluated_and_counts_are_true(algorithm):
     assert (state.evaluations, state.failures, state.generations) == (len(f), np.isnan(f).sum(), 29)
 
 
-@pytest.mark.essential
 @with_ask_and_tell
 def test_run_is_ask_and_tell(algorithm):
     result = es.run(bowl(), algorithm, generations=5, seed=3)

@@ -216,10 +216,10 @@ class Phase(Algorithm):
     def _begin_population(self, task: Task, state: GrowingState, population: Population) -> Any:
         search = self._begin_inner(task, population, state.populations[self.index].prepared)
         factors = self.growing.first_steps(task, state)
-        return search if factors is None else self.inner.refocus(task, search, population.best(), factors)
+        return search if factors is None else self.inner.refocus(task, search, task.best_of(population), factors)
 
     def start(self, task: Task, population: Population, prepared: Any = None) -> GrowingState:
-        growing, (words, preparations), best = self.growing, prepared, population.best()
+        growing, (words, preparations), best = self.growing, prepared, task.best_of(population)
         blank = GrowingState(
             populations=tuple(self.replace(index=i).blank_slot(task, one) for i, one in enumerate(preparations)),
             due=jnp.int32(0),
@@ -270,7 +270,7 @@ class Phase(Algorithm):
         if incumbent is not None:
             holder = jnp.where((holder == index) & was_first, -1, holder)
             leads = (mean.no_worse_than(incumbent.score) | (holder == index)) & ~mean.failed
-            incumbent, holder = where(leads, (members.best().replace(score=mean), index), (incumbent, holder))
+            incumbent, holder = where(leads, (task.best_of(members).replace(score=mean), index), (incumbent, holder))
         here = np.arange(len(state.started)) == index
         state = state.with_search(index, own).replace(
             started=state.started | here,

@@ -65,7 +65,7 @@ class Restarts(Growing):
             stale=zero,
             flat=zero,
             restarts=zero,
-            best=population.best() if self.closing_phases else None,
+            best=task.best_of(population) if self.closing_phases else None,
         )
 
     def first_steps(self, task: Task, state: GrowingState) -> Array | None:
@@ -93,7 +93,7 @@ class Restarts(Growing):
         return where(is_too_wide, inner.refocus(task, search, best, factors), steered)
 
     def schedule(self, task: Task, state: GrowingState, generation: Generation) -> GrowingState:
-        attempt, inner, latest = state.plan, generation.made_by, generation.offspring.best()
+        attempt, inner, latest = state.plan, generation.made_by, task.best_of(generation.offspring)
         best = latest.score
         improved = generation.was_first | (best.beats(attempt.record) & ~_alike(best, attempt.record))
         stale = jnp.where(improved, 0, attempt.stale + 1)
@@ -117,7 +117,7 @@ class Restarts(Growing):
 
         if attempt.best is not None:
             keeps_old = ~generation.was_first & ~best.beats(attempt.best.score)
-            kept = where(keeps_old, attempt.best, latest) if task.keeps_best else generation.members.best()
+            kept = where(keeps_old, attempt.best, latest) if task.keeps_best else task.best_of(generation.members)
             attempt = attempt.replace(best=kept)
         state = state.replace(
             plan=attempt.replace(record=where(improved, best, attempt.record), latest=best, stale=stale, flat=flat),

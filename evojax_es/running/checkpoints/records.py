@@ -10,6 +10,7 @@ from evojax_es.core.arrays import by_path, map_arrays
 from evojax_es.core.extras import Extras
 from evojax_es.loop import lockstep, tracking
 from evojax_es.loop.result import Result
+from evojax_es.running import hosts
 from evojax_es.running.block import Block
 from evojax_es.storage import templates
 
@@ -24,7 +25,7 @@ def record(block: Block) -> dict[str, Any]:
     assert runs is not None
     books = {path: leaf for path, leaf in by_path(runs).items() if not path.startswith(_IN_THE_RESULT)}
     resume = {
-        "books": block.unpadded(books),
+        "books": block.unpadded(hosts.fetched(books)),
         "phases": block.algorithm.room(runs.progress.search),
         "tracked": list(runs.log.tracked),
         "extras": extras and (extras.skeleton, list(map(np.zeros, extras.shapes, extras.dtypes))),
