@@ -22,6 +22,8 @@ from evojax_es.evaluation.tracing import Traced, shapes_of
 from evojax_es_kernels import platform
 
 _LEAST_EQUATIONS_OF_A_LARGE_ONE = 200
+# A smaller one gets chunks as large as this one does: below that, their many small steps cost more than caches save.
+_SMALLEST_MODEL = 2**22
 
 
 class Request(NamedTuple):
@@ -125,7 +127,7 @@ class TracedProblem:
             return most
         each = max(4, memory.peak_of_factored(self._sample, factored, *problem.inputs(self._layout)[1:]))
         fitting = memory.for_evaluation(platform.current_device()) // each
-        return max(1, min(fitting, lazy.rows_at_once(each // 4, parameters)))
+        return max(1, min(fitting, lazy.rows_at_once(each // 4, max(parameters, _SMALLEST_MODEL))))
 
     def evaluator(
         self,
