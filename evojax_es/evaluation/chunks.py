@@ -44,6 +44,9 @@ def stacked(function: Partial, rows: int, size: int, mesh: Mesh | None) -> Any:
     """The first so many rows of `function(index)`, which gives those of one chunk. Only they travel."""
 
     def own(function: Partial, indices: Array) -> Any:
+        if len(indices) == 1:
+            # Outside a loop, XLA shares this chunk's draws with the update.
+            return function(indices[0])
         parts = lax.map(function, indices)
         return jax.tree.map(lambda part: part.reshape(len(part) * size, *part.shape[2:]), parts)
 

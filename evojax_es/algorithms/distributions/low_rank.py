@@ -79,7 +79,8 @@ class LowRankES(OpenES):
             return super().moments(task, losses, notes)
         differences = jnp.subtract(*draws.by_neighbours(losses))
         others = notes.of_the_rest.total(task, weighted_sum, differences) if notes.of_the_rest else jnp.zeros(0)
-        return _join(task.layout, notes.of_matrices.total(task.mesh, differences), others), None
+        half_a_rank = 1 / (2 * self.offspring - 2)
+        return _join(task.layout, notes.of_matrices.total(task.mesh, differences, half_a_rank), others), None
 
 
 def _is_a_matrix(space: Space) -> bool:

@@ -49,18 +49,22 @@ class OuterProducts(Node):
 
         return [tuple(of_one(shape, axis) for axis in (None, *range(len(shape)))) for shape in self.shapes]
 
-    def total(self, mesh: Any, weights: Array) -> list[Array]:
-        """Σ weights[pair] · z, for each array."""
+    def total(self, mesh: Any, weights: Array, unit: float) -> list[Array]:
+        """Σ weights[pair] · z for each array, where the weights are multiples of `unit`.
+
+        Summed as whole numbers, terms that cancel give exactly 0. Adam would make a step out of a rounding error.
+        """
         values = self.rank * sum(_halves(shape, _best_cut(shape)) for shape in self.shapes)
         size = chunks.size_for(len(weights), lazy.rows_at_once(values, sum(map(math.prod, self.shapes))), mesh)
 
         def of_a_chunk(own: OuterProducts, index: Array, weights: Array) -> list[Array]:
-            scales = jnp.repeat(weights, own.rank)[:, None] / math.sqrt(own.rank)
+            scales = jnp.repeat(weights, own.rank)[:, None]
             return [
                 _summed(scales, vectors) for vectors in own._signs(index * size + jnp.arange(size, dtype=jnp.int32))
             ]
 
-        return chunks.summed(Partial(of_a_chunk, self), weights, size, mesh)
+        sums = chunks.summed(Partial(of_a_chunk, self), jnp.round(weights / unit), size, mesh)
+        return [one * (unit / math.sqrt(self.rank)) for one in sums]
 
     def _signs(self, pairs: Array) -> list[list[Array]]:
         """For each array and each of its axes, `[pairs, rank, size]`."""

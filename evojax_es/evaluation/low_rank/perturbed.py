@@ -1,10 +1,12 @@
 """A member's weights, as those that the population shares plus a sum of outer products."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -31,7 +33,10 @@ class Perturbed(Node):
 
     def formed(self) -> Array:
         """The array itself."""
-        return add_terms(self.base, self.factors)
+        # The equation that takes an array onto a mesh with explicit axes is already in that mesh's context.
+        mesh = jax.typeof(self.base).sharding.mesh
+        with contextlib.nullcontext() if mesh.empty else jax.sharding.use_abstract_mesh(mesh):
+            return add_terms(self.base, self.factors)
 
     def split(self, axes: Collection[int]) -> tuple[Array, Factors]:
         """The product of the factors that span any of these axes, as one that spans them all; and the others."""
