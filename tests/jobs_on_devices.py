@@ -146,6 +146,22 @@ def huge():
     return report
 
 
+def low_rank():
+    """How far the mean on all devices, and with data under explicit axes, is from that on one device."""
+    rng = np.random.default_rng(0)
+    x, *params = (rng.normal(size=shape).astype(np.float32) for shape in [(8, 5), (5, 12), (1, 12), (12, 3)])
+    problem = es.Problem(lambda p, x: jnp.mean((jnp.tanh(x @ p[0] + p[1]) @ p[2]) ** 2), es.like(params), args=(x,))
+
+    def mean(problem, **options):
+        return np.concatenate(es.run(problem, es.LowRankES(21), generations=4, **options).mean, axis=None)
+
+    one, others = mean(problem, devices=jax.local_devices()[:1]), [mean(problem.replace(chunk=4), devices="all")]
+    if HOSTS == 1:
+        with jax.set_mesh(jax.make_mesh((DEVICES,), ("data",))):
+            others.append(mean(problem.replace(args=(jax.device_put(x, jax.P("data")),))))
+    return [float(abs(other - one).max()) for other in others]
+
+
 def islands():
     """On one device and on all. The values are whole numbers, so that rounding seldom changes an order."""
 
@@ -203,5 +219,5 @@ if HOSTS > 1:
     here = f"127.0.0.1:{PORT}"
     jax.distributed.initialize(here, HOSTS, HOST, coordinator_bind_address=here, cluster_detection_method="deactivate")
 jobs = [shared, unlike, alone, with_nan, stopped] if HOSTS > 1 else [x0_elsewhere, shared, copies_of_the_data]
-jobs += [huge, islands]
+jobs += [huge, low_rank, islands]
 Path("report.json").write_text(json.dumps({job.__name__: job() for job in jobs}))

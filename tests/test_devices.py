@@ -142,6 +142,10 @@ def test_each_device_makes_only_its_own_rows_of_a_huge_population(several):
             assert 104 / devices <= rows < 104 / devices + 4
 
 
+def test_low_rank_es_on_several_devices_is_that_on_one(several):
+    assert max(apart for report in several[1] for apart in report["low_rank"]) < 1e-5
+
+
 def test_a_run_that_cannot_fit_is_refused_with_its_size(compiles_nothing):
     with compiles_nothing(), pytest.raises(MemoryError, match=r"needs at least 4,000\.0 GB"):
         es.run(es.problems.sphere(1000), es.DES(10**9))

@@ -1,5 +1,7 @@
 """LowRankES on unchanged models."""
 
+import re
+
 import equinox as eqx
 import flax.linen as nn
 import jax
@@ -177,20 +179,31 @@ def test_it_learns_as_well_as_open_es(model):
     assert low_rank > 0.9 * dense > 0.2 * first
 
 
+def scratch_and_program(loss, params, offspring):
+    problem, algorithm = es.Problem(loss, es.like(params)), es.LowRankES(offspring)
+    program = jax.jit(lambda seed: es.run(problem, algorithm, generations=2, seed=seed).f).lower(0).compile()
+    return program.memory_analysis().temp_size_in_bytes, program.as_text()
+
+
 def test_memory_does_not_hold_the_members():
     params = [np.zeros((2, 512, 512), np.float32), np.zeros((512, 512), jnp.bfloat16), np.zeros(512, np.float32)]
 
     def loss(params):
-        x, _ = jax.lax.scan(lambda x, w: (jnp.tanh(x @ w + params[2]), None), params[1][3].astype(float), params[0])
-        return jnp.sum(params[1] @ x.astype(jnp.bfloat16))
+        stack, embedding, bias = params
+        x, _ = jax.lax.scan(lambda x, w: (jnp.tanh(x @ w + bias), None), embedding[3].astype(float), stack)
+        x = jax.lax.while_loop(lambda x: x[0] > 1, lambda x: jnp.tanh(x @ stack[0]), x)
+        return jax.lax.cond(x[0] > 0, lambda: jnp.sum(embedding @ x.astype(jnp.bfloat16)).astype(float), x.sum)
 
-    run = jax.jit(
-        lambda seed: es.run(es.Problem(loss, es.like(params)), es.LowRankES(8192), generations=2, seed=seed).f
-    )
-    program = run.lower(jax.random.key(0)).compile()
-    assert program.memory_analysis().temp_size_in_bytes < 25 * 4 * 3 * 512**2
+    # The members would take 26 GB.
+    scratch, program = scratch_and_program(loss, params, 8192)
+    assert scratch < 150e6
     # The chunks follow what the rewritten objective needs, and so hold many members.
-    assert any(f"f32[{rows},512]" in program.as_text() for rows in range(256, 8193))
+    assert max(map(int, re.findall(r"f32\[(\d+),512\]\S* tanh", program))) >= 256
+
+
+def test_chunks_shrink_where_weights_are_formed():
+    scratch, _ = scratch_and_program(lambda w: jnp.sum(jnp.tanh(w) @ data(512)), np.zeros((512, 512), np.float32), 8192)
+    assert scratch < 150e6
 
 
 def test_batched_and_host_objectives_get_the_same_members():

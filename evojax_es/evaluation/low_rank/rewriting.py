@@ -124,6 +124,6 @@ def _branch(equation: JaxprEqn, operands: list[Any]) -> list[Array]:
 
     if equation.effects:
         return chosen(*operands)
-    function = jax.custom_batching.custom_vmap(chosen)
+    function = jax.custom_batching.custom_vmap(selected)
     function.def_vmap(batched)
     return function(*operands)
