@@ -17,6 +17,7 @@ TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "training", "rank-othe
 # Each is a module that makes its own table, with the libraries that it cannot do without.
 OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex")}
 OTHERS |= dict.fromkeys(("networks", "learning"), ("evosax", "flax"))
+OTHERS |= {"tuning": ("optuna",)}
 TABLES = (*TIMED, *OTHERS)
 
 

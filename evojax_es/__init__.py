@@ -35,6 +35,7 @@ from evojax_es.running.run import run
 from evojax_es.study import plots
 from evojax_es.study.study import Study
 from evojax_es.study.sweep import Sweep, load, sweep
+from evojax_es.study.tune import Tuned, tune
 
 __all__ = [
     "CMAES",
@@ -76,6 +77,7 @@ __all__ = [
     "Status",
     "Study",
     "Sweep",
+    "Tuned",
     "Variables",
     "bits",
     "gray",
@@ -93,4 +95,5 @@ __all__ = [
     "som",
     "static",
     "sweep",
+    "tune",
 ]

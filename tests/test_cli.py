@@ -79,6 +79,14 @@ def test_a_users_file_cannot_spoil_the_json(command, tmp_path):
         ("run sphere --algorithm GPS(DES)", "must be a genetic algorithm"),
         ("run sphere --algorithm DES --set offspring=1e12", "needs at least"),
         ("run sphere --evaluation 5", "--evaluations"),
+        ("sweep sphere --algorithm DE --grid weight=1:0 --samples 2", "LOW ≤ HIGH"),
+        ("sweep sphere --algorithm DE --grid weight=0:1", "how many settings"),
+        ("run sphere --set step_size=0:1", "a range is for"),
+        ("sweep bbob_f1-2 bbob_f2_i1", "f2/1 is named twice"),
+        ("sweep bbob_f3-1", "from low to high"),
+        ("sweep bbob_f1_i1-99999999999999999999999", "1 to 10,000 problems"),
+        ("sweep sphere ackley --set step_size=1", "--set needs --algorithm"),
+        ("tune sphere --algorithm DE --space weight=0:1 --runs 3 --evaluations 99", "at least 17"),
         ("show missing", "missing"),
         ("list CMA", "did you mean CMAES?"),
     ],
@@ -99,6 +107,37 @@ def test_out_saves_resumes_and_shows(command, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == written.split()
     answer, best = pd.read_csv(tmp_path / "answer.csv"), es.load(tmp_path / "result.npz").best
     assert answer[["f", "x[0]", "x[1]"]].to_numpy()[0] == pytest.approx([best.f, *best.x])
+
+
+def test_several_problems_with_sampled_settings(command, tmp_path):
+    line = "sweep bbob_f1_i1-6 --size 3 --algorithm DE --grid weight=0.1:1:log --samples 10 --evaluations 500"
+    status, out, _ = command(line, "--out", tmp_path / "out", "--export", tmp_path / "ioh", "--json")
+    problems = {f"f1/{instance}": es.problems.bbob(1, 3, instance) for instance in range(1, 7)}
+    study = es.sweep(problems, es.DE(), grid={"weight": es.Real(0.1, 1, log=True)}, samples=10, evaluations=500)
+    assert (status, json.loads(out)["ranking"]) == (0, study.ranking().to_dict("records"))
+    assert json.loads(out)["runs"] == study.table().assign(failures=0).to_dict("records")
+    written = "ecdf.csv ecdf.png effects.png ranking.csv ranks.png result.npz runs.csv summary.csv"
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == written.split()
+    assert "Ranking over 6 problems" in command("show", tmp_path / "out", "--export", tmp_path / "again")[1]
+    assert [len(list((tmp_path / name).rglob("*.json"))) for name in ("ioh", "again")] == [10, 10]
+    assert command(line, "--export", tmp_path / "ioh")[:2] == (2, "")
+
+
+def test_tune_prints_saves_and_resumes(command, problem_file, tmp_path):
+    line = "tune --algorithm DES --set offspring=3 --space step_size=0.01:1:log --runs 27 --evaluations 10 --out"
+    name = problem_file(SIMULATOR.format(call=25, fault="raise KeyboardInterrupt"))
+    assert command(line, tmp_path / "out", name)[:2] == (130, "No round has ended yet.\n")
+    name = problem_file(SIMULATOR.format(call=120, fault="raise KeyboardInterrupt"))
+    status, out, err = command(line, tmp_path / "out", name)
+    assert (status, "Leader so far" in out, "goes on from the checkpoint" in err) == (130, True, True)
+    assert "no winner yet" in command("show", tmp_path / "out")[2]
+    status, out, _ = command(line, tmp_path / "out", problem_file(SIMULATOR.format(call=0, fault="pass")), "--json")
+    problem = es.Problem(lambda x: x["width"] ** 2, {"width": es.Real(1, 4)}, host=True)
+    tuned = es.tune(problem, es.DES(offspring=3), {"step_size": es.Real(0.01, 1, log=True)}, runs=27, evaluations=10)
+    assert (status, json.loads(out)["settings"], json.loads(out)["runs"]) == (0, tuned.settings, tuned.runs)
+    assert json.loads(command("show --json", tmp_path / "out")[1]) == json.loads(out)["fresh"]
+    assert pd.read_csv(tmp_path / "out/settings.csv").runs.tolist() == tuned.table().runs.tolist()
+    assert "holds a tuning" in command("run sphere --out", tmp_path / "out")[2]
 
 
 def test_out_never_overwrites_anothers_work(command, tmp_path):

@@ -1,5 +1,6 @@
 """From the words of a command line to problems, algorithms and their fields."""
 
+import collections
 import difflib
 import inspect
 import re
@@ -12,9 +13,12 @@ from typing import Any
 from evojax_es import problems
 from evojax_es.core.algorithm import Algorithm, catalogue
 from evojax_es.core.problem import Problem
+from evojax_es.core.spaces import Real
 
 PROBLEMS = [name for name in problems.__all__ if name != "read_cnf"]
-BBOB_NAMES = "bbob_f8 is function 8, and bbob_f8_i3 its instance 3"
+BBOB_NAMES = "bbob_f8 is function 8, bbob_f8_i3 its instance 3, and in sweep and tune bbob_f1-24_i1-15 a range"
+_BBOB_RANGES = re.compile(r"bbob_f(\d+)(?:-(\d+))?(?:_i(\d+)(?:-(\d+))?)?(_d\d+)?")
+_MOST_PROBLEMS = 10_000
 
 
 def _known(kind: str, name: str, names: Collection[str]) -> str:
@@ -25,6 +29,28 @@ def _known(kind: str, name: str, names: Collection[str]) -> str:
     close = difflib.get_close_matches(name.lower(), spelled, n=1)
     hint = f"did you mean {spelled[close[0]]}?" if close else "there are: " + ", ".join(names)
     raise ValueError(f"no {kind} is called {name!r}; {hint}")
+
+
+def problems_from(texts: Sequence[str], size: int | None) -> dict[str, Problem]:
+    """By their names in a study."""
+    pairs = [pair for text in texts for pair in _named(text)]
+    for name, count in collections.Counter(name for name, _ in pairs).most_common(1):
+        if count > 1:
+            raise ValueError(f"the problem {name} is named twice")
+    return {name: problem_from(text, size) for name, text in pairs}
+
+
+def _named(text: str) -> list[tuple[str, str]]:
+    """Each problem that a word stands for, as its name and its own word. `f8/3` is what `Study.export` takes."""
+    if not (match := _BBOB_RANGES.fullmatch(text.lower())):
+        return [(text, text)]
+    functions, instances = (
+        range(int(first or 1), int(last or first or 1) + 1) for first, last in (match.group(1, 2), match.group(3, 4))
+    )
+    if not functions or not instances or functions[_MOST_PROBLEMS:] or instances[_MOST_PROBLEMS // len(functions) :]:
+        raise ValueError(f"{text} must stand for 1 to {_MOST_PROBLEMS:,} problems, with each range from low to high")
+    size = match[5] or ""
+    return [(f"f{f}{size}/{i}", f"bbob_f{f}_i{i}{size}") for f in functions for i in instances]
 
 
 def problem_from(text: str, size: int | None) -> Problem:
@@ -77,21 +103,34 @@ def algorithm_from(name: str) -> Algorithm:
     return algorithm.replace(inner=algorithm_from(inner)) if inner else algorithm
 
 
-def assignments(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
-    """`FIELD=V1,V2` as lists of values."""
-    fields: dict[str, list[Any]] = {}
+def assignments(option: str, texts: Sequence[str]) -> dict[str, Any]:
+    """`FIELD=V1,V2` as lists of values, and `FIELD=LOW:HIGH` as spaces."""
+    fields: dict[str, Any] = {}
     for text in texts:
         name, _, values = (part.strip() for part in text.partition("="))
         if not name or not values or name in fields:
             raise ValueError(f"{option} takes FIELD=VALUE, with each field once, got {text!r}")
-        fields[name] = [_value(name, value.strip()) for value in values.split(",")]
+        listed = [value.strip() for value in values.split(",")]
+        fields[name] = _range(name, values) if ":" in values else [_value(name, value) for value in listed]
     return fields
+
+
+def _range(field: str, text: str) -> Real:
+    """For a field that is a count, it stands for its whole numbers."""
+    try:
+        low, high = map(float, text.removesuffix(":log").split(":"))
+        return Real(low, high, log=text.endswith(":log"))
+    except ValueError:
+        forms = "LOW:HIGH with LOW ≤ HIGH, or LOW:HIGH:log with LOW above 0"
+        raise ValueError(f"a range for {field} is {forms}, got {text!r}") from None
 
 
 def settings(texts: Sequence[str]) -> dict[str, Any]:
     """`FIELD=VALUE` as single values."""
     fields = assignments("--set", texts)
     for name, values in fields.items():
+        if isinstance(values, Real):
+            raise ValueError(f"--set takes one value for {name}: a range is for sweep --grid or tune --space")
         if len(values) > 1:
             raise ValueError(f"--set takes one value for {name}, got {values}: use sweep --grid for several")
     return {name: values[0] for name, values in fields.items()}

@@ -15,17 +15,25 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.problem import Problem
 from evojax_es.evaluation import precision
 from evojax_es.loop.budget import Budget
-from evojax_es.loop.result import Result
 from evojax_es.running.checkpoints import file as checkpoint
 from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.run import run
+from evojax_es.study import ioh
 from evojax_es.study.grid import with_fields
-from evojax_es.study.sweep import Sweep, load, sweep
+from evojax_es.study.study import Study
+from evojax_es.study.sweep import load, sweep
+from evojax_es.study.tune import tune
 
 app = typer.Typer(help="Evolutionary optimization in JAX.", add_completion=False, rich_markup_mode=None)
 
 ProblemName = Annotated[
     str, typer.Argument(metavar="PROBLEM", help="A built-in name such as rastrigin, file.py:name, or file.cnf.")
+]
+ProblemNames = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="PROBLEM...", help="One or more: rastrigin, file.py:name, file.cnf, or a range such as bbob_f1-5_i1-3."
+    ),
 ]
 Size = Annotated[int | None, typer.Option(help="The number of variables, for a problem that scales.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Set a field; repeatable.")]
@@ -40,15 +48,22 @@ Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Save the result, tables and plots. The same command resumes it.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+Export = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write the histories in IOHprofiler's format, into a new folder.")
+]
 _FIELDS = (
     "`evojax-es list` names the algorithms and problems, and `evojax-es list NAME` explains an algorithm's fields."
 )
 
 
-def _algorithms(problem: Problem, names: list[str], given: dict[str, Any]) -> list[Algorithm] | None:
+def _algorithms(
+    problem: Problem | dict[str, Problem], names: list[str], given: dict[str, Any]
+) -> list[Algorithm] | None:
     """`None` leaves the choice to `run` or `sweep`."""
     settings, chosen = arguments.settings(given["settings"] or []), list(map(arguments.algorithm_from, names))
     if settings and not chosen:
+        if not isinstance(problem, Problem):
+            raise ValueError("each problem of a study has a default algorithm of its own, so --set needs --algorithm")
         saved = given["out"] and Path(given["out"], folder.SAVED)
         stored = checkpoint.read(saved) if saved and saved.exists() else {}
         budget = stored.get("default_budget", Budget(evaluations=given["evaluations"]).evaluations)
@@ -56,35 +71,47 @@ def _algorithms(problem: Problem, names: list[str], given: dict[str, Any]) -> li
     return [with_fields(algorithm, settings) for algorithm in chosen] or None
 
 
-def _report(context: typer.Context, names: list[str], work: Callable[..., Any], **options: Any) -> None:
+def _problem(given: dict[str, Any]) -> Problem | dict[str, Problem]:
+    """Several make a study, and so does one that is to be exported."""
+    if "name" in given:
+        return arguments.problem_from(given["name"], given["size"])
+    named = arguments.problems_from(given["problems"], given["size"])
+    return named if len(named) > 1 or given.get("export") else named.popitem()[1]
+
+
+def _report(context: typer.Context, names: list[str], work: Callable[..., Any], **options: Any) -> Any:
     """Do the work that the command's options describe, and print and save what comes of it."""
     given = context.params
-    options |= {field.name: given[field.name] for field in dataclasses.fields(Budget)}
+    options |= {field.name: given[field.name] for field in dataclasses.fields(Budget) if field.name in given}
     options |= {"devices": given["devices"], "progress": given["progress"]}
     out, problem = given["out"] and Path(given["out"]), None
+    saved = out and out / (folder.ROUNDS if work is tune else folder.SAVED)
     try:
         # What the user's own code prints must not mix with the answer.
         with contextlib.redirect_stdout(sys.stderr):
-            problem = arguments.problem_from(given["name"], given["size"])
+            problem = _problem(given)
             chosen = _algorithms(problem, names, given)
-            algorithm = chosen[0] if chosen and work is run else chosen
-            done = work(problem, algorithm, checkpoint=folder.checkpoint_in(out), **options)
+            algorithm = chosen[0] if chosen and work is not sweep else chosen
+            done = work(problem, algorithm, checkpoint=saved and folder.claim(saved), **options)
     except (Exception, KeyboardInterrupt) as error:
-        if isinstance(so_far := getattr(error, "result", None), Result | Sweep):
+        if isinstance(so_far := getattr(error, "result", None), output.Work):
             print(output.of(so_far, given["as_json"]))
-        going_on = errors.how_to_go_on(out and out / folder.SAVED)
+        going_on = errors.how_to_go_on(saved)
         if isinstance(error, KeyboardInterrupt):
             print("evojax-es: interrupted.", going_on, file=sys.stderr)
             raise typer.Exit(130) from None
         if not errors.is_users(error):
             raise
         advice = f"your code raised an exception. {going_on} For a design that cannot be evaluated, return NaN."
-        summary = f"{given['name']} could not be loaded." if problem is None else advice
+        summary = (
+            f"{given.get('name') or ' or '.join(given['problems'])} could not be loaded." if problem is None else advice
+        )
         print(f"{errors.users_traceback(error)}evojax-es: {summary}", file=sys.stderr)
         raise typer.Exit(1) from None
     print(output.of(done, given["as_json"]))
     if out and not jax.process_index():
         folder.write(out, done)
+    return done
 
 
 @app.command("run", epilog=_FIELDS)
@@ -114,11 +141,17 @@ def run_command(
 @app.command("sweep", epilog=_FIELDS)
 def sweep_command(
     context: typer.Context,
-    name: ProblemName,
+    problems: ProblemNames,
     size: Size = None,
     algorithm: Annotated[list[str] | None, typer.Option(help="Repeatable. By default, one that suits.")] = None,
     settings: Settings = None,
-    grid: Annotated[list[str] | None, typer.Option(metavar="FIELD=V1,V2", help="Sweep a field; repeatable.")] = None,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD=V1,V2", help="Sweep a field, or sample it from LOW:HIGH or LOW:HIGH:log; repeatable."
+        ),
+    ] = None,
+    samples: Annotated[int | None, typer.Option(help="How many settings to draw from the grid's ranges.")] = None,
     seeds: Annotated[int, typer.Option(help="The runs of each configuration.")] = 1,
     generations: Generations = None,
     evaluations: Evaluations = None,
@@ -128,19 +161,56 @@ def sweep_command(
     devices: Devices = None,
     progress: Progress = None,
     out: Out = None,
+    export: Export = None,
     as_json: Json = False,
 ) -> None:
-    """Compare algorithms and their settings over many seeds."""
-    _report(context, algorithm or [], sweep, grid=arguments.assignments("--grid", grid or []), seeds=seeds)
+    """Compare algorithms and their settings over many seeds, on one problem or several."""
+    if export:
+        ioh.check_is_free(export)
+    fields = arguments.assignments("--grid", grid or [])
+    done = _report(context, algorithm or [], sweep, grid=fields, samples=samples, seeds=seeds)
+    if export:
+        done.export(export)
+
+
+@app.command("tune", epilog=_FIELDS)
+def tune_command(
+    context: typer.Context,
+    problems: ProblemNames,
+    algorithm: Annotated[str, typer.Option(help="Such as DE or Restarts(CMAES).")],
+    space: Annotated[
+        list[str],
+        typer.Option(metavar="FIELD=LOW:HIGH", help="Tune a field; also LOW:HIGH:log, or V1,V2; repeatable."),
+    ],
+    runs: Annotated[int, typer.Option(help="The most runs in all.")],
+    evaluations: Annotated[float, typer.Option(metavar="COUNT", help="The evaluations of each run.")],
+    size: Size = None,
+    settings: Settings = None,
+    seed: Annotated[int, typer.Option(help="The same seed repeats the tuning.")] = 0,
+    target: Target = None,
+    patience: Patience = None,
+    devices: Devices = None,
+    progress: Progress = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Find good settings for an algorithm, by racing them over seeds and problems."""
+    _report(context, [algorithm], tune, space=arguments.assignments("--space", space), runs=runs, seed=seed)
 
 
 @app.command("show")
 def show_command(
     path: Annotated[Path, typer.Argument(metavar="DIR", help="A folder from --out, or a saved file.")],
+    export: Export = None,
     as_json: Json = False,
 ) -> None:
-    """Print a saved run or sweep, finished or not."""
-    print(output.of(load(path / folder.SAVED if path.is_dir() else path), as_json))
+    """Print a saved run, sweep or study, finished or not, or a tuning's winner."""
+    work = load(folder.saved_in(path) if path.is_dir() else path)
+    if export:
+        if not isinstance(work, Study):
+            raise ValueError(f"--export needs a study, which sweep makes of several problems, and {path} is not one")
+        work.export(export)
+    print(output.of(work, as_json))
 
 
 @app.command("list")

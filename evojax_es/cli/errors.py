@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
+from evojax_es.study.tune import has_rounds
+
 # The packages whose frames can come before the user's, or in which a mistake on the command line can end.
 _MACHINERY = {
     *("evojax_es", "evojax_es_kernels"),
@@ -67,6 +69,6 @@ def how_to_go_on(checkpoint: Path | None) -> str:
     """After work was cut short."""
     if checkpoint is None:
         return "With --out DIR, the work is kept and the same command goes on from it."
-    if not checkpoint.exists():
+    if not (checkpoint.is_file() or has_rounds(checkpoint)):
         return "There was no work to save yet."
     return f"The same command goes on from the checkpoint {checkpoint}."

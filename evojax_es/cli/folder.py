@@ -8,51 +8,100 @@ import jax
 import numpy as np
 
 from evojax_es.algorithms.genetic.gasom import GASOM
+from evojax_es.cli.output import Work, ranking_of
 from evojax_es.core.arrays import by_path
 from evojax_es.loop.result import Result
 from evojax_es.study import names, plots, tables
 from evojax_es.study.plots.grids import swept_fields
+from evojax_es.study.study import Study
 from evojax_es.study.sweep import Sweep
+from evojax_es.study.tune import Tuned, has_rounds
 
-SAVED = "result.npz"
-_TABLES = ("summary", "runs", "answer", "history")
+SAVED, ROUNDS = "result.npz", "rounds"  # a tuning's checkpoint is a folder
+_TABLES = ("summary", "runs", "answer", "history", "ranking", "ecdf", "settings")
+
+Outputs = tuple[dict[str, Any], dict[Callable[..., Any], Any]]  # tables by name, and plots with their subjects
 
 
-def checkpoint_in(folder: Path | None) -> Path | None:
-    """Make the folder. Its tables and plots are ours only beside a checkpoint, which knows whose it is."""
-    if folder is None:
-        return None
-    ours = [f"{name}.csv" for name in _TABLES] + [f"{name}.png" for name in plots.__all__]
-    if not (folder / SAVED).exists() and (taken := [name for name in ours if (folder / name).exists()]):
+def claim(checkpoint: Path) -> Path:
+    """Make its folder. The tables and plots there are ours only beside a checkpoint, which knows whose it is."""
+    folder, is_tuning = checkpoint.parent, checkpoint.name == ROUNDS
+    ours = [SAVED] * is_tuning + [f"{name}.csv" for name in _TABLES] + [f"{name}.png" for name in plots.__all__]
+    if not is_tuning and has_rounds(folder / ROUNDS):
+        raise ValueError(f"{folder} holds a tuning, so it is left as it is: use another --out")
+    is_ours = has_rounds(checkpoint) if is_tuning else checkpoint.exists()
+    if not is_ours and (taken := [name for name in ours if (folder / name).exists()]):
         raise ValueError(f"{folder / taken[0]} is not this command's, so it is left as it is: use another --out")
     folder.mkdir(parents=True, exist_ok=True)
+    return checkpoint
+
+
+def saved_in(folder: Path) -> Path:
+    """The file that `show` opens."""
+    if has_rounds(folder / ROUNDS) and not (folder / SAVED).exists():
+        raise ValueError(f"the tuning in {folder} has no winner yet: the same command goes on with it")
     return folder / SAVED
 
 
-def write(folder: Path, work: Result | Sweep) -> None:
+def write(folder: Path, work: Work) -> None:
     """The tables, and each plot that suits the work."""
     import matplotlib
 
     matplotlib.use("Agg")
     import matplotlib.pyplot as plt
 
+    if isinstance(work, Tuned):
+        work.fresh.save(folder / SAVED)
+    frames, subjects = (
+        _of_tuning(work)
+        if isinstance(work, Tuned)
+        else _of_study(work)
+        if isinstance(work, Study)
+        else _of_one_problem(work)
+    )
+    for name, frame in frames.items():
+        tables.write_csv(frame, folder / f"{name}.csv")
+    for plot, subject in subjects.items():
+        figure = plot(subject).figure
+        figure.savefig(folder / f"{plot.__name__}.png", dpi=200)
+        plt.close(figure)
+
+
+def _of_one_problem(work: Result | Sweep) -> Outputs:
     frames = (
         {"summary": work.summary(), "runs": work.table()} if isinstance(work, Sweep) else {"history": _history(work)}
     )
     best = work.best if isinstance(work, Sweep) else work
-    for name, frame in (frames | {"answer": _answer(best)}).items():
-        tables.write_csv(frame, folder / f"{name}.csv")
     suiting: dict[Callable[..., Any], bool] = {
         plots.convergence: best.on_front is None,
         plots.fronts: best.on_front is not None,
         plots.heatmap: len(swept_fields(work)) > 1,
+        plots.effects: _shows_effects(work),
         plots.populations: "population" in best.history.values,
         plots.visits: isinstance(best.algorithm, GASOM),
     }
-    for plot in (plot for plot, suits in suiting.items() if suits):
-        figure = plot(work).figure
-        figure.savefig(folder / f"{plot.__name__}.png", dpi=200)
-        plt.close(figure)
+    return frames | {"answer": _answer(best)}, {plot: work for plot, suits in suiting.items() if suits}
+
+
+def _of_study(study: Study) -> Outputs:
+    frames = {"summary": study.summary(), "runs": study.table()}
+    subjects: dict[Callable[..., Any], Any] = {plots.effects: study} if _shows_effects(study) else {}
+    if (ranking := ranking_of(study)) is not None:
+        frames["ranking"], subjects[plots.ranks] = ranking, study
+    if all(entry.optimum is not None for entry in study.entries.values()):
+        frames["ecdf"], subjects[plots.ecdf] = study.ecdf(), study
+    return frames, subjects
+
+
+def _of_tuning(tuned: Tuned) -> Outputs:
+    frames = {"settings": tuned.table(), "summary": tuned.fresh.summary(), "runs": tuned.fresh.table()}
+    # Only the first round covers the space evenly.
+    return frames, {plots.effects: tuned.rounds[0]} if _shows_effects(tuned.rounds[0]) else {}
+
+
+def _shows_effects(work: Any) -> bool:
+    """Of fewer configurations, the table says all."""
+    return len(getattr(work, "configurations", ())) > 8 and bool(swept_fields(work))
 
 
 def _columns(name: str, tree: Any) -> dict[str, np.ndarray]:

@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.node import describe
 from evojax_es.loop.result import Result
-from evojax_es.study import names
+from evojax_es.study import grid, names, tables
+from evojax_es.study.study import Study
 from evojax_es.study.sweep import Sweep
+from evojax_es.study.tune import Tuned, sweeps_of
+
+Work = Result | Sweep | Study | Tuned
+
+_MOST_ROWS = 24  # in the text of a study
+_BEST_SETTINGS_SHOWN = 5
 
 
 def _plain(value: Any) -> Any:
@@ -26,9 +35,13 @@ def _json(document: dict[str, Any]) -> str:
     return json.dumps(_plain(document), default=repr)
 
 
-def of(work: Result | Sweep, as_json: bool) -> str:
+def of(work: Work, as_json: bool) -> str:
     """What a command prints."""
-    return _of_sweep(work, as_json) if isinstance(work, Sweep) else _of_run(work, as_json)
+    if isinstance(work, Result):
+        return _of_run(work, as_json)
+    if isinstance(work, Tuned):
+        return _json(_tuning_document(work)) if as_json else _tuning_text(work)
+    return _json(_document(work)) if as_json else _study_text(work) if isinstance(work, Study) else _sweep_text(work)
 
 
 def _of_run(result: Result, as_json: bool) -> str:
@@ -80,16 +93,83 @@ def _text(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def _of_sweep(sweep: Sweep, as_json: bool) -> str:
-    """The summary, and in JSON also every run."""
-    failures = sweep.gather(lambda results: results.failures, 0)
-    summary = sweep.summary()
-    if as_json or failures.any():
+def ranking_of(study: Study) -> Any:
+    """Its ranking, or None if there is nothing to rank yet."""
+    return study.ranking() if min(study.shape[:2]) > 1 and not study.unfinished.any() else None
+
+
+def _failures(work: Sweep | Study) -> np.ndarray:
+    """The failed evaluations, as `[row of the summary, seed]`."""
+    return np.concatenate([sweep.gather(lambda results: results.failures, 0) for sweep in sweeps_of(work)])
+
+
+def _document(work: Sweep | Study) -> dict[str, Any]:
+    failures = _failures(work)
+    frames = {
+        "summary": work.summary().assign(failures=failures.sum(axis=1)),
+        "runs": work.table().assign(failures=failures.ravel()),
+    }
+    if isinstance(work, Study) and (ranking := ranking_of(work)) is not None:
+        frames["ranking"] = ranking
+    return {name: frame.to_dict("records") for name, frame in frames.items()} | {"failures": failures.sum()}
+
+
+def _frame_text(frame: Any) -> str:
+    return frame.to_string(index=False, float_format="{:.5g}".format)
+
+
+def _summary_text(work: Sweep | Study, is_left_out: bool = False) -> str:
+    failures, summary = _failures(work), work.summary()
+    if failures.any():
         summary = summary.assign(failures=failures.sum(axis=1))
-    if as_json:
-        runs = sweep.table().assign(failures=failures.ravel())
-        return _json(
-            {"summary": summary.to_dict("records"), "runs": runs.to_dict("records"), "failures": failures.sum()}
-        )
-    text = summary.to_string(index=False, float_format="{:.5g}".format)
-    return f"{text}\n{failures.sum()} of {sweep.evaluations.sum()} evaluations failed." if failures.any() else text
+    text = (
+        f"The summary has {len(summary):,} rows: --out or --json gives them." if is_left_out else _frame_text(summary)
+    )
+    return f"{text}\n{failures.sum()} of {work.evaluations.sum()} evaluations failed." if failures.any() else text
+
+
+def _sweep_text(sweep: Sweep) -> str:
+    """The summary. In a long one, the best row is hard to find."""
+    if sweep.shape[0] <= _MOST_ROWS:
+        return _summary_text(sweep)
+    sign = -1 if sweep.several_objectives else sweep.signs[0]
+    best = np.argmin(sign * sweep.summary()["median"].to_numpy())
+    return f"{_summary_text(sweep)}\nThe best median: {tables.label(sweep.configurations[best])}"
+
+
+def _study_text(study: Study) -> str:
+    if (ranking := ranking_of(study)) is None:
+        return _summary_text(study)
+    summary = _summary_text(study, is_left_out=math.prod(study.shape[:2]) > _MOST_ROWS)
+    part = f", the best {_MOST_ROWS} of {len(ranking):,}" * (len(ranking) > _MOST_ROWS)
+    return f"{summary}\n\nRanking over {len(study)} problems{part}:\n{_frame_text(ranking.head(_MOST_ROWS))}"
+
+
+def _tuning_document(tuned: Tuned) -> dict[str, Any]:
+    return {
+        "algorithm": repr(tuned.algorithm),
+        "settings": grid.shown([tuned.settings])[0],
+        "runs": tuned.runs,
+        "table": tuned.table().to_dict("records"),
+        "fresh": None if tuned.fresh is None else _document(tuned.fresh),
+    }
+
+
+def _tuning_text(tuned: Tuned) -> str:
+    if not len(table := tuned.table()):
+        return "No round has ended yet."
+    best = table.head(_BEST_SETTINGS_SHOWN)
+    parts = [f"The best {len(best)} of {len(table):,} settings, after {tuned.runs:,} runs:\n{_frame_text(best)}"]
+    if tuned.fresh is not None:
+        parts.append(f"The winner on fresh seeds:\n{_summary_text(tuned.fresh)}")
+    options = " ".join(f"--set {name}={_word(value)}" for name, value in tuned.settings.items())
+    return "\n\n".join(
+        [*parts, f"{'Leader so far' if tuned.fresh is None else 'Winner'}: {tuned.algorithm!r}\n{options}"]
+    )
+
+
+def _word(setting: Any) -> str:
+    """As `--set` takes it."""
+    if isinstance(setting, Algorithm):
+        return type(setting).__name__
+    return setting if isinstance(setting, str) else describe(setting)

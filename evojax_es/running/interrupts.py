@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM during `run` or `sweep`. `result` is the work done so far: a `Result` or a `Sweep`."""
+    """Ctrl-C or SIGTERM during `run`, `sweep` or `tune`. `result` is the work done so far, as they return it."""
 
     def __init__(self, result: Any) -> None:
         super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")

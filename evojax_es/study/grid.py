@@ -81,7 +81,7 @@ def _checked_samples(samples: Any, sampled: Sequence[str]) -> int:
     if sampled and samples is None:
         raise ValueError(f"{sampled[0]} is a range to sample, so samples must say how many settings to draw")
     if samples is not None and not sampled:
-        raise ValueError("samples needs a range to sample in the grid, and this one has only lists")
+        raise ValueError("samples needs a range in the grid: a space such as Real(0, 1), or in a command 0:1")
     return check_count("samples", samples) if sampled else 1
 
 

@@ -32,8 +32,7 @@ def write(folder: FilePath, entries: Mapping[str, Entry], configurations: Sequen
             raise ValueError(f"the instances of {function!r} differ in direction or in having an optimum: rename them")
     if sweep.is_shared and jax.process_index():
         return
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ValueError(f"export needs a new or empty folder, and {folder} is left as it is: use another")
+    check_is_free(folder)
     labels = _labels(configurations, sweep)
     for (function, members), number in zip(functions.items(), _numbers(functions), strict=True):
         _, first, entry = members[0]
@@ -48,6 +47,12 @@ def write(folder: FilePath, entries: Mapping[str, Entry], configurations: Sequen
             rest = {"algorithm": {"name": label, "info": ""}, "attributes": ["evaluations", "raw_y"]}
             text = json.dumps(about | rest | {"scenarios": scenarios}, allow_nan=False)
             (home / f"IOHprofiler_f{number}.json").write_text(text, encoding="ascii")
+
+
+def check_is_free(folder: Path) -> None:
+    """Nothing is ever overwritten."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ValueError(f"export needs a new or empty folder, and {folder} is left as it is: use another")
 
 
 def _labels(configurations: Sequence[tables.Settings], runs: Runs) -> list[str]:
