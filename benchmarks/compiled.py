@@ -217,7 +217,7 @@ def billion(dtype):
 if __name__ == "__main__":
     only, page = " ".join(sys.argv[1:]), report.PAGE.with_name("gpu.md")
     with platform.accelerator_shapes():
-        if only in "billion":
+        if only in ("", "billion"):
             header = ["Weights", "Start, GB", "Generations, GB", "Finish, GB"]
             report.write("billion", report.markdown(header, [billion(jnp.float32), billion(jnp.bfloat16)]), page)
         rows = [row(name, make) for name, make in programs() if only in name]

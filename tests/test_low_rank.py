@@ -258,7 +258,11 @@ def test_the_rank_is_checked():
 
 
 def test_a_large_network_gets_it_by_default():
-    def default_for(shape):
-        return type(default_algorithm(es.Problem(jnp.sum, es.like(jnp.zeros(shape))).task()))
+    def default_for(*params):
+        return type(default_algorithm(es.Problem(None, es.like(params)).task()))
 
-    assert list(map(default_for, [(70, 70), (60, 60), 4900])) == [es.LowRankES, es.DES, es.DES]
+    weights = jnp.full((70, 70), 0.1)
+    assert default_for(weights) is default_for(np.asarray(weights), jnp.zeros((9, 9))) is es.LowRankES
+    # These may be of any scale, which a fixed step would miss.
+    for others in [weights[:50]], [weights.ravel(), weights[:2]], [0 * weights], [1000 * weights]:
+        assert default_for(*others) is es.DES

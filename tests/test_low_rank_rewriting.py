@@ -97,6 +97,7 @@ FORMED = {
     "carried": (MATRIX, lambda w: lax.scan(lambda w, x: (w / 2, x @ w), w, data(3, 24))),
     "depthwise": ((3, 3, 1, 16), lambda w: convolve(data(1, 4, 4, 16), w, feature_group_count=16)),
     "an image": ((1, 4, 4, 12), lambda w: convolve(w, data(*KERNEL))),
+    "complex": (MATRIX, lambda w: jnp.fft.fft(data(2, 24)) @ w),
     "empty": (MATRIX, lambda w: data(2, 0) @ w[:0]),
 }
 

@@ -262,17 +262,17 @@ class Layout(Node):
 
     def _sample_reals(self, key: Array, shape: tuple[int, int], stream: int, origin: Array | None) -> Array:
         """Uniform within bounds. Lacking one: at the known start, or else a normal draw from 0 or the other bound."""
-        is_known = self._mask(lambda space: isinstance(space, Parameters))[None]
-        if origin is None and is_known.any():
-            known = self._per_variable("real", lambda space: jnp.asarray(getattr(space, "value", 0), float), jnp)[None]
+        if origin is None:
+            starts = self._per_variable("real", lambda space: jnp.asarray(getattr(space, "value", 0), float), jnp)[None]
+            is_known = self._mask(lambda space: isinstance(space, Parameters))[None]
         else:
-            known, is_known = origin, ~self.has_range[None] & (origin is not None)
+            starts, is_known = origin, ~self.has_range[None]
         if is_known.all():
-            return jnp.broadcast_to(known, shape)
+            return jnp.broadcast_to(starts, shape)
         (has_low, has_high), (low, high) = self.finite, (bound[None] for bound in self.real_bounds)
         drawn = jnp.minimum(low + random.uniform(key, shape, stream=stream) * (high - low), high)
         if not (self.has_range | is_known).all():
             normal = random.normal(key, shape) * self.real_scale[None]
             free = jnp.where(has_low[None], low + abs(normal), jnp.where(has_high[None], high - abs(normal), normal))
             drawn = jnp.where(self.has_range[None], drawn, free)
-        return jnp.where(is_known, known, drawn) if is_known.any() else drawn
+        return jnp.where(is_known, starts, drawn) if is_known.any() else drawn

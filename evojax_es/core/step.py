@@ -88,6 +88,7 @@ def survivors(algorithm: "Algorithm", task: Task, search: Any, latest: Populatio
 
 def _inside(algorithm: "Algorithm", task: Task, variables: Variables) -> Variables:
     # The contract suite shows that the library's own algorithms stay inside, which spares them a pass.
+    # Only they make lazy candidates, also for a user's subclass.
     return variables if algorithm.is_built_in() or isinstance(variables, Lazy) else task.layout.confine(variables)
 
 

@@ -125,9 +125,11 @@ class TracedProblem:
             return min(most, lazy.rows_at_once(parameters))
         if problem.chunk:
             return most
-        each = max(4, memory.peak_of_factored(self._sample, factored, *problem.inputs(self._layout)[1:]))
-        fitting = memory.for_evaluation(platform.current_device()) // each
-        return max(1, min(fitting, lazy.rows_at_once(each // 4, max(parameters, _SMALLEST_MODEL))))
+        # `most` is for whole members, which take far more.
+        bytes_each = max(1, memory.peak_of_factored(self._sample, factored, *problem.inputs(self._layout)[1:]))
+        fitting = memory.for_evaluation(platform.current_device()) // bytes_each
+        floats_each = -(-bytes_each // jnp.dtype("float32").itemsize)
+        return max(1, min(fitting, lazy.rows_at_once(floats_each, max(parameters, _SMALLEST_MODEL))))
 
     def evaluator(
         self,

@@ -30,6 +30,30 @@ class Noise(Node):
     of_the_rest: draws.Draws | None
 
 
+class Members(Node):
+    """A generation's candidates, by chunks, around the means of the matrices."""
+
+    layout: Layout
+    products: OuterProducts
+    step: Array
+    others: Partial  # makes a chunk of the variables that are in no matrix
+
+    def whole(self, means: list[Array], index: Array | int, size: int) -> Variables:
+        def member(factors: list[Any], others: Array) -> Array:
+            return _join(self.layout, list(map(add_terms, means, factors)), others)
+
+        return Variables(
+            jax.vmap(member)(self.products.mirrored(self.step, index, size), self.others(index, size).real)
+        )
+
+    def factored(self, means: list[Array], index: Array | int, size: int) -> list[Any]:
+        arrays: list[Any] = _without_matrices(self.layout).decode(self.others(index, size))
+        noises = self.products.mirrored(self.step, index, size)
+        for place, mean, factors in zip(matrices_of(self.layout), means, noises, strict=True):
+            arrays[place] = Perturbed(mean, factors)
+        return arrays
+
+
 class LowRankES(OpenES):
     """OpenES for large networks: a population costs little more than as many forward passes with shared weights.
 
@@ -42,10 +66,10 @@ class LowRankES(OpenES):
     rank: int = count(1, "The rank of the noise on each matrix, r.")
 
     def is_lazy(self, task: Task) -> bool:
-        return bool(_matrices(task.layout)) or super().is_lazy(task)
+        return bool(matrices_of(task.layout)) or super().is_lazy(task)
 
     def factored_shapes(self, task: Task) -> list[Any] | None:
-        if not (matrices := _matrices(task.layout)):
+        if not (matrices := matrices_of(task.layout)):
             return None
         shapes = received(task.layout)
         for place, factors in zip(matrices, self._outer_products(task, None).factor_shapes(), strict=True):
@@ -53,25 +77,26 @@ class LowRankES(OpenES):
         return shapes
 
     def _outer_products(self, task: Task, words: Any) -> OuterProducts:
-        return OuterProducts(words, tuple(space.shape for space in _matrices(task.layout).values()), self.rank)
+        return OuterProducts(words, tuple(space.shape for space in matrices_of(task.layout).values()), self.rank)
 
     def propose(self, key: Array, task: Task, search: GradientState) -> Batch:
-        if not _matrices(task.layout):
+        if not matrices_of(task.layout):
             return super().propose(key, task, search)
-        layout, rest, (first_key, second_key) = task.layout, _without_matrices(task.layout), random.split(key, 2)
-        products, (means, other_means) = (
-            self._outer_products(task, random.words_of(first_key)),
-            _split(layout, search.mean),
-        )
+        layout, rest = task.layout, _without_matrices(task.layout)
+        first_key, second_key = random.split(key, 2)
+        products = self._outer_products(task, random.words_of(first_key))
+        means, other_means = _split(layout, search.mean)
         normals, others = None, Partial(_no_variables)
         if rest.count():
             normals = draws.normal(second_key, -(-self.offspring // 2), rest.count(), is_lazy=True)
             make = base.around(task.replace(layout=rest), other_means, Partial(jnp.multiply, search.steps[None]))
             others = normals.mirrored_candidates(make, self.offspring).chunk
         # Rounded to each leaf's dtype once for all chunks.
-        shared = [space.decode(mean.ravel()) for space, mean in zip(_matrices(layout).values(), means, strict=True)]
-        parts = layout, products, search.steps[0], others
-        candidates = Lazy(self.offspring, Partial(_whole, *parts, means), Partial(_factored, *parts, shared))
+        shared = [space.decode(mean.ravel()) for space, mean in zip(matrices_of(layout).values(), means, strict=True)]
+        members = Members(layout, products, search.steps[0], others)
+        candidates = Lazy(
+            self.offspring, Partial(Members.whole, members, means), Partial(Members.factored, members, shared)
+        )
         return Batch(candidates, Noise(products, normals))
 
     def moments(self, task: Task, losses: Array, notes: Any) -> tuple[Array, Any]:
@@ -87,7 +112,7 @@ def _is_a_matrix(space: Space) -> bool:
     return isinstance(space, Parameters) and space.size > max(space.shape, default=1)
 
 
-def _matrices(layout: Layout) -> dict[int, Any]:
+def matrices_of(layout: Layout) -> dict[int, Any]:
     """The spaces that get noise of low rank, by their places."""
     return {place: space for place, space in enumerate(layout.spaces) if _is_a_matrix(space)}
 
@@ -113,21 +138,3 @@ def _join(layout: Layout, matrices: list[Array], others: Array) -> Array:
 
 def _no_variables(index: Any, size: int) -> Variables:
     return Variables(jnp.zeros((size, 0)))
-
-
-def _whole(
-    layout: Layout, products: OuterProducts, step: Array, others: Any, means: list[Array], index: Any, size: int
-) -> Variables:
-    def member(factors: list[Any], others: Array) -> Array:
-        return _join(layout, list(map(add_terms, means, factors)), others)
-
-    return Variables(jax.vmap(member)(products.mirrored(step, index, size), others(index, size).real))
-
-
-def _factored(
-    layout: Layout, products: OuterProducts, step: Array, others: Any, shared: list[Array], index: Any, size: int
-) -> list[Any]:
-    arrays: list[Any] = _without_matrices(layout).decode(others(index, size))
-    for place, mean, factors in zip(_matrices(layout), shared, products.mirrored(step, index, size), strict=True):
-        arrays[place] = Perturbed(mean, factors)
-    return arrays

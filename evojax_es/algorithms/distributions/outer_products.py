@@ -54,7 +54,7 @@ class OuterProducts(Node):
 
         Summed as whole numbers, terms that cancel give exactly 0. Adam would make a step out of a rounding error.
         """
-        values = self.rank * sum(_halves(shape, _best_cut(shape)) for shape in self.shapes)
+        values = self.rank * sum(_rows_plus_columns(shape, _best_cut(shape)) for shape in self.shapes)
         size = chunks.size_for(len(weights), lazy.rows_at_once(values, sum(map(math.prod, self.shapes))), mesh)
 
         def of_a_chunk(own: OuterProducts, index: Array, weights: Array) -> list[Array]:
@@ -75,13 +75,13 @@ class OuterProducts(Node):
         return [[next(vectors) for _ in shape] for shape in self.shapes]
 
 
-def _halves(shape: tuple[int, ...], cut: int) -> int:
+def _rows_plus_columns(shape: tuple[int, ...], cut: int) -> int:
     return math.prod(shape[:cut]) + math.prod(shape[cut:])
 
 
 def _best_cut(shape: tuple[int, ...]) -> int:
     """Where the axes fall into the rows and columns of the squarest matrix."""
-    return min(range(1, len(shape)), key=lambda cut: _halves(shape, cut))
+    return min(range(1, len(shape)), key=lambda cut: _rows_plus_columns(shape, cut))
 
 
 def _summed(scales: Array, vectors: list[Array]) -> Array:

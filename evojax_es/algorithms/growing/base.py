@@ -242,7 +242,7 @@ class Phase(Algorithm):
         variables, live = batch.variables, jnp.ones(inner.batch_size, bool) if batch.live is None else batch.live
         if isinstance(variables, Lazy) and not self.part:
             founders = task.layout.sample(birth_key, inner.initial_size, origin=search.origin)
-            variables = _unless(search.started[self.index], variables, founders)
+            variables = _offspring_or_founders(search.started[self.index], variables, founders)
             live = jnp.where(search.started[self.index], live, np.arange(len(live)) < len(founders))
         elif not self.part:
             rows = np.arange(self.batch_size)
@@ -295,7 +295,7 @@ def _first(population: Population, rows: int) -> Population:
     return jax.tree.map(lambda one: one.take(jnp.arange(rows)) if isinstance(one, Lazy) else one[:rows], population)
 
 
-def _unless(has_started: Array, offspring: Lazy, founders: Variables) -> Lazy:
+def _offspring_or_founders(has_started: Array, offspring: Lazy, founders: Variables) -> Lazy:
     """The offspring, or before the start the founders, of which the last fills the batch."""
 
     def chunk(has_started: Array, bred: Partial, founders: Variables, index: Array | int, size: int) -> Variables:

@@ -73,6 +73,8 @@ def _rewritten(equation: JaxprEqn, operands: list[Any]) -> list[Any] | None:
         return [perturb(_on_bases(equation, operands)[0], joined)] if joined else None
     if name not in products.RULES and name not in rearranging.RULES:
         return None
+    if any(jnp.iscomplexobj(_base_of(operand)) for operand in operands):
+        return None
     # A rule takes one perturbed operand, and the largest saves the most.
     kept = max((place for place, one in enumerate(operands) if _is_perturbed(one)), key=lambda p: operands[p].base.size)
     operands = [operand if place == kept else formed(operand) for place, operand in enumerate(operands)]
