@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import evojax_es as es
+from evojax_es.running.alternating import AlternatingBlock
+from evojax_es.running.plan import Plan
+from evojax_es_kernels import platform
 
 pytestmark = pytest.mark.xdist_group("study")
 
@@ -80,3 +83,63 @@ def test_bad_problems_are_refused(problems, message):
 def test_an_unknown_name_lists_the_known(study):
     with pytest.raises(KeyError, match="'near', '007', 'ones'"):
         study[0]
+
+
+def test_a_batch_of_several_problems_is_cut_and_grown(study, tmp_path):
+    traced, path = {name: PROBLEMS[name] for name in ("near", "007")}, tmp_path / "study.npz"
+    es.sweep(traced, MMES, checkpoint=path, **OPTIONS | {"seeds": [5, 4], "generations": 3})
+    assert es.sweep(traced, MMES, checkpoint=path, **OPTIONS).table().equals(study[list(traced)].table())
+
+
+@pytest.fixture
+def blocks(monkeypatch):
+    """Those that the latest sweep was cut into."""
+    made, cut = [], Plan.blocks
+
+    def noting(*arguments):
+        made[:] = cut(*arguments)
+        return made[:]
+
+    monkeypatch.setattr(Plan, "blocks", noting)
+    monkeypatch.setattr(platform, "cores", lambda: 1)
+    return made
+
+
+def test_only_small_data_are_copied_for_each_run(blocks):
+    def planned(problems):
+        with pytest.raises(ValueError, match="track must return"):
+            es.sweep(problems, MMES, seeds=2, track=lambda _: 0)
+        return [(len(block.places), [array.shape for array in (block.own_data or {}).values()]) for block in blocks]
+
+    def problem(table, shift):
+        return es.Problem(lambda x, table, shift: distance(x, table[:3] + shift), BOX, args=(table, shift))
+
+    table = np.arange(20_000)
+    assert planned({str(shift): problem(table.copy(), shift) for shift in range(3)}) == [(6, [(6,)])]
+    assert planned({str(shift): problem(table + shift, 0) for shift in range(3)}) == [(2, [])] * 3
+
+
+def test_many_objectives_share_the_algorithms_program(blocks, tmp_path, compiles_nothing):
+    shapes = {"squares": jnp.square, "lengths": jnp.abs, "steps": lambda x: jnp.abs(x) // 9}
+    objectives = {name: lambda x, centre, shape=shape: shape(x - centre).sum() for name, shape in shapes.items()}
+    problems = {
+        f"{name}/{centre}": es.Problem(objective, BOX, args=(centre,), precision=64)
+        for name, objective in objectives.items()
+        for centre in (3, -11)
+    }
+    # The second population takes two calls of the objective, and half of the second is filling.
+    algorithm = es.Restarts(es.DE(4), growth=1.5, max_population=6, patience=4)
+    options = {"generations": 30, "checkpoint": tmp_path / "study.npz"}
+    es.sweep(problems, algorithm, **options, callback=lambda _: True, every=11)
+    assert [(type(block), len(block.places)) for block in blocks] == [(AlternatingBlock, 2)] * 3
+    study = es.sweep(problems, algorithm, **options)
+    for name in ("squares/-11", "steps/3"):
+        host = problems[name].replace(
+            objective=lambda x, c, name=name: objectives[name[: name.index("/")]](x, c), host=True
+        )
+        ours, theirs = study[name][0, 0], es.run(host, algorithm, generations=30)
+        assert ours.history.population[-1] == 6
+        np.testing.assert_array_equal(ours.history.evaluations, theirs.history.evaluations)
+        np.testing.assert_allclose(ours.history.mean, theirs.history.mean)
+    with compiles_nothing():
+        assert es.sweep(problems, algorithm, generations=30).table().equals(study.table())

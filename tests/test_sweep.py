@@ -111,7 +111,7 @@ def test_worker_threads_keep_the_callers_precision(x64):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grid": {"step_size": 0.1}}, r"grid\['step_size'\] must be a list of at least one value, got 0.1"),
+        ({"grid": {"step_size": 0.1}}, r"grid\['step_size'\] must be a list of at least one value, .*got 0.1"),
         ({"grid": {"recombination": "none"}}, "must be a list"),
         ({"grid": {"step_size": [0.1, -1]}}, "step_size must be a finite number above 0, got -1"),
         ({"grid": [1, 2]}, "grid must be a dict of lists"),

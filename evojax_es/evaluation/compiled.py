@@ -17,6 +17,7 @@ from evojax_es.core.lazy import Lazy
 from evojax_es.core.node import Node, static
 from evojax_es.core.problem import Problem
 from evojax_es.evaluation import carries, chunks, jaxprs, memory
+from evojax_es.evaluation.instances import with_data
 from evojax_es.evaluation.low_rank import rewriting
 from evojax_es.evaluation.tracing import Traced, shapes_of
 from evojax_es_kernels import platform
@@ -48,6 +49,13 @@ class Evaluator(Node):
     chunk: int | None = static(None)
     mesh: Any = static(None)  # the devices that share a batch
     derivative: Any = static(None)  # tells apart programs whose gradients alone differ
+    own_data: dict[int, Any] | None = None  # where the runs of a block have other data, with a row for each
+
+    def for_run(self, own_data: dict[int, Any] | None) -> "Evaluator":
+        """That of one run, given its row."""
+        return (
+            self.replace(objectives={0: with_data(self.objectives[0], own_data)}, own_data=None) if own_data else self
+        )
 
     def __call__(self, layout: Layout, request: Request) -> Evaluation:
         """The values of the candidates, with a row for each."""

@@ -1,6 +1,6 @@
 """The batches that each program of a run evaluates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.task import Task
@@ -15,10 +15,11 @@ class Evaluators(NamedTuple):
     algorithm: Algorithm
     task: Task
     chunk: int
+    own_data: dict[int, Any] | None = None
 
     def _for(self, batches: list[int], generations: list[int] | None = None, differentiated: bool = False) -> Evaluator:
         options = {"chunk": self.chunk, "mesh": self.task.mesh, "differentiated": differentiated}
-        return self.problem.evaluator(batches, generations or [], **options)
+        return self.problem.evaluator(batches, generations or [], **options).replace(own_data=self.own_data)
 
     def for_rows(self, rows: int) -> Evaluator:
         """Of so many candidates."""

@@ -16,6 +16,7 @@ from evojax_es.evaluation.compiled import Request
 from evojax_es.evaluation.tracing import Traced
 from evojax_es.loop import lockstep, tracking
 from evojax_es.loop.budget import ENDLESS
+from evojax_es.loop.evaluators import Evaluators
 from evojax_es.loop.job import Job, Runs
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
@@ -53,6 +54,13 @@ class Block:
         self.probes: Any = None  # a checkpoint's, which are told of what a host objective evaluates
         self.is_halted = False  # by the callback
         self.tracker: Traced | None = None
+        self.own_data: dict[int, Any] | None = None  # each run's, if they are on several problems
+
+    @cached_property
+    def evaluators(self) -> Evaluators:
+        """Of a JAX objective."""
+        chunk = max(1, self.setup.most_at_once // self.padded)
+        return Evaluators(self.setup.traced, self.algorithm, self.job.task, chunk, self.own_data)
 
     def evaluate(self, request: Request) -> Evaluation:
         """Each run's values, between two programs."""
@@ -76,6 +84,9 @@ class Block:
     def expect(self, extras: Extras | None) -> None:
         """Make room for a host objective's extras, whose form was not known when the job was made."""
         self.job = self.setup.with_earlier(self.algorithm, self.job.replace(task=self.job.task.replace(extras=extras)))
+
+    def prepare(self) -> None:
+        """Have its first programs compiled while other blocks run, where that can be done."""
 
     def start(self) -> Runs:
         """The runs with their first candidates evaluated."""

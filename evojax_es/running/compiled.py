@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,6 @@ from evojax_es.core.comparison import Evaluation
 from evojax_es.evaluation.compiled import Evaluator, Request
 from evojax_es.loop import lockstep, tracking
 from evojax_es.loop.budget import ENDLESS
-from evojax_es.loop.evaluators import Evaluators
 from evojax_es.loop.job import Runs
 from evojax_es.loop.lockstep import Pause
 from evojax_es.loop.result import Result
@@ -49,11 +48,6 @@ class CompiledBlock(Block):
                 super().work(seconds, until, stop, tick)
         finally:
             self._loop = None
-
-    @cached_property
-    def _evaluators(self) -> Evaluators:
-        chunk = max(1, self.setup.most_at_once // self.padded)
-        return Evaluators(self.setup.traced, self.algorithm, self.job.task, chunk)
 
     def _placed(self, tree: Any) -> Any:
         if self.job.spreads and isinstance(tree, Runs):
@@ -93,19 +87,31 @@ class CompiledBlock(Block):
         self._check_fits(program)
         return program.call(*arguments)
 
-    def start(self) -> Runs:
-        shared, words = (self.algorithm, spreading.with_earlier_placed(self.job)), self._placed(self.seed_words)
-        evaluator = self._sent(self._evaluators.for_rows(self.setup.first_rows(self.algorithm)))
+    def _for_the_start(self) -> tuple[tuple[Any, ...], Evaluator, Any]:
+        evaluator = self._sent(self.evaluators.for_rows(self.setup.first_rows(self.algorithm)))
+        return (self.algorithm, spreading.with_earlier_placed(self.job)), evaluator, self._placed(self.seed_words)
+
+    def prepare(self) -> None:
+        with self.setup.context():
+            self._prepare_start(*self._for_the_start())
+
+    def _prepare_start(self, shared: tuple[Any, ...], evaluator: Evaluator, words: Any) -> None:
         if not self.setup.traced.is_large:
             if not (program := self.programs.of(lockstep.start, evaluator)).is_prepared:
                 self._compile_ahead(program.prepare(*shared, evaluator, words))
-            return self._settled(self._call_if_it_fits(program, *shared, evaluator, words))
-        draw, begin = self.programs.of(lockstep.first_request), self.programs.of(lockstep.begin)
-        if not begin.is_prepared:
-            keys, request = self._shapes(draw.prepare(*shared, words))
+        elif not (begin := self.programs.of(lockstep.begin)).is_prepared:
+            keys, request = self._shapes(self.programs.of(lockstep.first_request).prepare(*shared, words))
             values = self.programs.of(lockstep.evaluate, evaluator).prepare(evaluator, self.job, request)
             self._compile_ahead(begin.prepare(*shared, keys, request, self._shapes(values)))
-        keys, request = draw.call(*shared, words)
+
+    def start(self) -> Runs:
+        shared, evaluator, words = self._for_the_start()
+        self._prepare_start(shared, evaluator, words)
+        if not self.setup.traced.is_large:
+            program = self.programs.of(lockstep.start, evaluator)
+            return self._settled(self._call_if_it_fits(program, *shared, evaluator, words))
+        keys, request = self.programs.of(lockstep.first_request).call(*shared, words)
+        begin = self.programs.of(lockstep.begin)
         return self._settled(self._call_if_it_fits(begin, *shared, keys, request, self.evaluate(request)))
 
     def _compile_ahead(self, shapes: Runs) -> None:
@@ -129,7 +135,7 @@ class CompiledBlock(Block):
         return program, arguments
 
     def _prepare_loop(self, runs: Runs, stage: range) -> Loop:
-        evaluator = self._sent(self._evaluators.for_stage(stage))
+        evaluator = self._sent(self.evaluators.for_stage(stage))
         program = self.programs.of(lockstep.advance, (evaluator, self.tracker), stage)
         program.prepare(self.algorithm, self.job, evaluator, self.tracker, runs, _ANY_PAUSE, stage)
         return Loop(stage, evaluator, program)
@@ -180,15 +186,15 @@ class CompiledBlock(Block):
 
     def evaluate(self, request: Request) -> Evaluation:
         rows = jax.tree.leaves(request.variables)[0].shape[-2]
-        evaluator = self._sent(self._evaluators.for_rows(rows))
+        evaluator = self._sent(self.evaluators.for_rows(rows))
         return self.programs.of(lockstep.evaluate, evaluator).call(evaluator, self.job, request)
 
     def _for_the_finish(self, runs: Runs) -> Evaluator | None:
-        return None if self.setup.traced.is_large else self._sent(self._evaluators.for_answer(self.job, runs))
+        return None if self.setup.traced.is_large else self._sent(self.evaluators.for_answer(self.job, runs))
 
     def finish(self, runs: Runs) -> Result:
         if self.algorithm.closing_phases:
-            traced = self._sent(self._evaluators.for_closing()), self.tracker
+            traced = self._sent(self.evaluators.for_closing()), self.tracker
             program = self.programs.of(lockstep.close, traced)
             runs = self._settled(self._call_if_it_fits(program, self.algorithm, self.job, *traced, runs))
         if self.setup.traced.is_large and self.job.task.stochastic:

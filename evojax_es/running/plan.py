@@ -3,6 +3,7 @@
 import collections
 import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,45 +11,55 @@ import numpy as np
 
 from evojax_es.core import lazy
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.loop.job import Job
-from evojax_es.running import devices
+from evojax_es.running import alternating, devices, groups
 from evojax_es.running.block import Block
 from evojax_es.running.checkpoints import records
 from evojax_es.running.compiled import CompiledBlock
+from evojax_es.running.groups import Group
 from evojax_es.running.host import HostBlock
-from evojax_es.running.programs import Need
+from evojax_es.running.programs import Need, signature
 from evojax_es.running.setup import Setup
 from evojax_es_kernels import platform
 
 
 class Plan:
-    """Each resolved algorithm with each seed, given as its two words."""
+    """Each resolved algorithm with each seed, given as its two words.
 
-    def __init__(self, setup: Setup, algorithms: list[Algorithm], seeds: np.ndarray) -> None:
-        self.setup, self.algorithms, self.seeds = setup, algorithms, seeds
-        groups: dict[Any, list[int]] = collections.defaultdict(list)
-        for index, algorithm in enumerate(algorithms):
-            leaves, structure = jax.tree.flatten(algorithm)
-            groups[structure, tuple((np.shape(leaf), np.asarray(leaf).dtype) for leaf in leaves)].append(index)
-        self._groups, self._jobs = list(groups.values()), dict[int, Job]()
-        for members in self._groups:
-            algorithm = algorithms[members[0]]
-            shares = setup.mesh.size if setup.mesh and algorithm.spreads else 1
-            devices.check_fits(Need(4 * self._values(algorithm, bit_cost=1 / 32) // shares, 0), setup.device)
-            self._jobs |= dict.fromkeys(members, setup.job(algorithm))
+    With several problems, `algorithms` has the first one's, then the second's, and so on.
+    """
 
-    def _values(self, algorithm: Algorithm, bit_cost: float) -> int:
-        """The 32-bit values in a run's candidates."""
-        layout = self.setup.task.layout
-        per_candidate = layout.count() - layout.count("bits") * (1 - bit_cost)
-        is_lazy = algorithm.phase(0).is_lazy(self.setup.task) and not self.setup.problem.host
-        rows = min(algorithm.batch_size, lazy.rows_at_once(layout.count())) if is_lazy else algorithm.batch_size
-        return max(1, int((rows + algorithm.initial_size) * per_candidate))
+    def __init__(self, setups: Sequence[Setup], algorithms: list[Algorithm], seeds: np.ndarray) -> None:
+        self.setups, self.algorithms, self.seeds = setups, algorithms, seeds
+        self.setup = narrowest(setups)
+        self._groups = groups.of_each_problem(setups, algorithms)
+        for group in self._groups:
+            shares = group.setup.mesh.size if group.setup.mesh and group.algorithm.spreads else 1
+            devices.check_fits(Need(4 * _values(group, bit_cost=1 / 32) // shares, 0), group.setup.device)
+        if setups[1:]:
+            self._groups = groups.merged(self._groups, self._has_room_for_another)
+        self._group_of, self._kinds = np.empty(len(algorithms), int), dict[int, type[Block]]()
+        for index, group in enumerate(self._groups):
+            self._group_of[np.ravel(group.members)] = index
+
+    def problem_of(self, members: np.ndarray) -> np.ndarray:
+        """The indices of these algorithms' problems."""
+        return members // len(self.setup.configurations)
+
+    def _planned_runs(self, group: Group) -> int:
+        """Those that its blocks are sized for."""
+        return len(group.members) * (self.setup.runs_per_program or len(group.members[0]) * len(self.seeds))
+
+    def _has_room_for_another(self, group: Group) -> bool:
+        runs = 2 * self._planned_runs(group)
+        return _block_size(group, runs, workers=1) >= runs
 
     def block(self, places: np.ndarray, padded: int) -> Block:
         """The runs at these places, which share a program."""
-        kind = HostBlock if self.setup.problem.host else CompiledBlock
-        return kind(self.setup, self._jobs[places[0, 0]], self.algorithms, self.seeds, places, padded)
+        group = self._groups[index := self._group_of[places[0, 0]]]
+        kind = self._kinds.get(index, HostBlock if group.setup.problem.host else CompiledBlock)
+        block = kind(group.setup, group.job, self.algorithms, self.seeds, places, padded)
+        block.own_data = group.own_data(places[block.rows, 0])
+        return block
 
     def restored(self, record: dict[str, Any]) -> Block:
         """A stored block."""
@@ -56,32 +67,46 @@ class Plan:
         records.restore(block, record)
         return block
 
-    def _block_size(self, algorithm: Algorithm, runs: int, workers: int, bit_cost: float) -> int:
-        if self.setup.problem.host or runs == 1:
-            return 1
-        size = platform.block_size(runs, self._values(algorithm, bit_cost), workers, self.setup.device)
-        return max(1, min(size, self.setup.most_at_once // algorithm.batch_size))
-
     def blocks(self, workers: int, stored: list[dict[str, Any]]) -> list[Block]:
         """The stored blocks, then the rest. Each program has one size, and a few take turns to compile side by side."""
+        # Many problems keep the workers busy without smaller blocks.
+        is_pinned = self.setup.runs_per_program is not None
+        sharers = 1 if self.setups[1:] and len(self._groups) >= 2 * workers and not is_pinned else workers
+        sizes = [_block_size(group, self._planned_runs(group), sharers) for group in self._groups]
+        self._choose_kinds(sizes)
         blocks, is_stored = [], np.zeros((len(self.algorithms), len(self.seeds)), bool)
         for record in stored:
-            blocks.append(self.restored(record))
+            owners = self._group_of[record["places"][:, 0]]
+            blocks += [self.restored(part) for one in np.unique(owners) for part in records.part(record, owners == one)]
             is_stored[*record["places"].T] = True
-        # A bit takes less room than a number: packed in the search, and a byte in an objective that takes booleans.
-        is_packed = all(getattr(space, "packed", True) for space in self.setup.task.layout.spaces)
-        queues, bit_cost = [], 1 / 32 if is_packed else 1 / 8
-        for members in self._groups:
-            places = np.stack(
-                [np.repeat(members, len(self.seeds)), np.tile(np.arange(len(self.seeds)), len(members))], 1
-            )
-            runs = self.setup.runs_per_program or len(places)
-            size = self._block_size(self.algorithms[members[0]], runs, workers, bit_cost)
-            queues.append(self.cut(places[~is_stored[*places.T]], size))
+        queues = []
+        for group, size in zip(self._groups, sizes, strict=True):
+            is_missing = ~is_stored[*(runs := self._places(group)).T]
+            # An interrupted sweep goes on in the same blocks. One that has grown would fill those with repeats.
+            if not is_pinned and np.any(is_missing != is_missing[np.arange(len(runs)) // size * size]):
+                size = _block_size(group, int(is_missing.sum()), sharers)
+            queues.append(self.cut(runs[is_missing], size))
         for first in range(0, len(queues), workers):
             turns = itertools.zip_longest(*queues[first : first + workers])
             blocks += [block for turn in turns for block in turn if block]
         return blocks
+
+    def _places(self, group: Group) -> np.ndarray:
+        members, seeds = np.ravel(group.members), np.arange(len(self.seeds))
+        return np.stack([np.repeat(members, len(seeds)), np.tile(seeds, len(members))], 1)
+
+    def _choose_kinds(self, sizes: list[int]) -> None:
+        """Given the size of each group's blocks."""
+        if not self.setups[1:]:
+            return
+        alike = collections.defaultdict(list)
+        for index, (group, size) in enumerate(zip(self._groups, sizes, strict=True)):
+            if alternating.is_possible(group):
+                alike[group.form, group.setup.bits, signature(group.job), size].append(index)
+        for indices in alike.values():
+            same = [self._groups[index] for index in indices]
+            if alternating.pays(same, sum(-(-self._planned_runs(group) // sizes[indices[0]]) for group in same)):
+                self._kinds |= dict.fromkeys(indices, alternating.AlternatingBlock)
 
     def cut(self, places: np.ndarray, size: int) -> list[Block]:
         """These runs, in blocks of this size."""
@@ -95,3 +120,29 @@ class Plan:
             piece.runs = jax.tree.map(operator.itemgetter((index * size + piece.rows, ...)), block.runs)
             piece.seconds_spent, piece.is_halted = block.seconds_spent, block.is_halted
         return pieces
+
+
+def narrowest(setups: Sequence[Setup]) -> Setup:
+    """The one that allows the fewest threads, which then holds for all."""
+    return min(setups, key=lambda setup: len(setup.workers())) if setups[1:] else setups[0]
+
+
+def _values(group: Group, bit_cost: float) -> int:
+    """The 32-bit values in a run's candidates, and in its own data."""
+    setup, algorithm, layout = group.setup, group.algorithm, group.setup.task.layout
+    per_candidate = layout.count() - layout.count("bits") * (1 - bit_cost)
+    is_lazy = algorithm.phase(0).is_lazy(setup.task) and not setup.problem.host
+    rows = min(algorithm.batch_size, lazy.rows_at_once(layout.count())) if is_lazy else algorithm.batch_size
+    return max(1, int((rows + algorithm.initial_size) * per_candidate)) + (
+        group.instances.values if group.instances else 0
+    )
+
+
+def _block_size(group: Group, runs: int, workers: int) -> int:
+    setup = group.setup
+    if setup.problem.host or runs == 1:
+        return 1
+    # A bit takes less room than a number: packed in the search, and a byte in an objective that takes booleans.
+    is_packed = all(getattr(space, "packed", True) for space in setup.task.layout.spaces)
+    size = platform.block_size(runs, _values(group, 1 / 32 if is_packed else 1 / 8), workers, setup.device)
+    return max(1, min(size, setup.most_at_once // group.algorithm.batch_size))

@@ -21,12 +21,13 @@ _FORMAT = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left{postfix
 class Bar:
     """With `wanted=None`, it shows at a terminal or in a notebook, once the work has proved long."""
 
-    def __init__(self, wanted: bool | None, is_shared: bool) -> None:
+    def __init__(self, wanted: bool | None, is_shared: bool, shows_best: bool) -> None:
         wanted = check_choice("progress", wanted, options=(None, False, True))
         is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._shows = (is_watched if wanted is None else wanted) and not (is_shared and jax.process_index())
         self._next_update = time.perf_counter() + (0 if wanted else _SECONDS_BEFORE_SHOWING)
         self._bar: Any = None
+        self._shows_best = shows_best
         self._ended: dict[Block, tuple[float, tuple[float, float]]] = {}
 
     def update(self, blocks: Sequence[Block], seconds_each: float, last: bool = False) -> None:
@@ -40,7 +41,7 @@ class Bar:
 
             self._bar = tqdm(total=1.0, initial=share, bar_format=_FORMAT, miniters=0, mininterval=0, smoothing=0.1)
         task, (violation, value) = blocks[0].job.task, min(best for _, best in standings)
-        if not task.has_front and violation < np.inf:
+        if self._shows_best and not task.has_front and violation < np.inf:
             text = (
                 f"least violation {violation:.3g}" if violation else f"best {-value if task.maximize[0] else value:.7g}"
             )

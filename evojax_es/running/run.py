@@ -85,6 +85,6 @@ def run(
         if seed is None and file and file.content:
             seed = file.content["blocks"][0]["result"]["seed"][0]
         is_shared = sharing.is_shared(setup, is_a_sweep=False)
-        plan = Plan(setup, [resolved], np.asarray(seed_words(seed, is_shared))[None])
-        scheduler = Scheduler(plan, progress, about_sweep=None)
+        plan = Plan([setup], [resolved], np.asarray(seed_words(seed, is_shared))[None])
+        scheduler = Scheduler(plan, progress, about=None)
         return scheduler.run(lambda blocks, unfinished: blocks[0].latest(unfinished).replace(is_shared=is_shared))

@@ -1,6 +1,7 @@
 """Run every block to its budget, on every core, device or host, with the callback, the bar and the checkpoint."""
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -17,7 +18,7 @@ from evojax_es.running import hosts, interrupts, sharing
 from evojax_es.running.block import SECONDS_BETWEEN_RETURNS, Block
 from evojax_es.running.checkpoints import file as checkpoints
 from evojax_es.running.checkpoints import records
-from evojax_es.running.checkpoints.ownership import Ownership
+from evojax_es.running.checkpoints.ledger import Ledger
 from evojax_es.running.plan import Plan
 from evojax_es.running.progress import Bar
 from evojax_es_kernels import platform
@@ -26,20 +27,22 @@ from evojax_es_kernels import platform
 class Scheduler:
     """Hosts that share a job are dealt its blocks, or else run one program in lockstep and decide together."""
 
-    def __init__(self, plan: Plan, progress: bool | None, about_sweep: dict[str, Any] | None) -> None:
-        self._plan, self._about_sweep, self._file = plan, about_sweep, plan.setup.checkpoint
-        call, is_shared = "sweep" if about_sweep else "run", sharing.is_shared(plan.setup, bool(about_sweep))
-        self._bar, workers = Bar(progress, is_shared), sharing.workers_of(plan.setup, bool(about_sweep))
-        if is_shared:
-            sharing.check_same_job(plan.setup, plan.seeds, call)
+    def __init__(self, plan: Plan, progress: bool | None, about: dict[str, Any] | None) -> None:
+        """`about` is what a file says of a sweep, and `None` for a run."""
+        self._plan, self._about_sweep, self._file = plan, about, plan.setup.checkpoint
+        call, is_shared = "sweep" if about else "run", sharing.is_shared(plan.setup, bool(about))
+        self._bar, workers = (
+            Bar(progress, is_shared, shows_best=len(plan.setups) == 1),
+            sharing.workers_of(plan.setup, bool(about)),
+        )
+        for setup in plan.setups if is_shared else ():
+            sharing.check_same_job(setup, plan.seeds, call)
         self._with_others = hosts.are_several(workers)
         self._in_lockstep, self._signalled = is_shared and not self._with_others, threading.Event()
         if self._with_others and plan.setup.callback:
             raise ValueError("a sweep over several hosts takes no callback, since no host sees it whole: use track")
-        self._ownership = Ownership(plan.setup, plan.seeds, call) if self._file else None
-        self._blocks = plan.blocks(
-            len(workers), self._file.content["blocks"] if self._file and self._file.content else []
-        )
+        self._ledger = Ledger(plan, call) if self._file else None
+        self._blocks = plan.blocks(len(workers), self._ledger.asked if self._ledger else [])
         # Blocks take turns, and each gets an equal share of the time.
         self._turns = -(-len(self._blocks) // len(workers))
         self._seconds = plan.setup.seconds / self._turns
@@ -53,6 +56,7 @@ class Scheduler:
         self._workers, self._stop = workers[: len(self._blocks)], threading.Event()
         self._whole_memory, self._splitting = threading.Lock(), threading.Lock()
         self._records: dict[Block, dict[str, Any]] = {}  # of the ended blocks
+        self._next: dict[Block, Block] = {}
 
     def run(self, wrap: Callable[[list[Block], Status], Any]) -> Any:
         """Work off all blocks, and wrap them up. Whatever ends the work, its exception and the checkpoint have that."""
@@ -112,6 +116,9 @@ class Scheduler:
 
     def _work_off(self, until: int) -> None:
         waiting, self._stop = [block for block in self._blocks if block.result is None], threading.Event()
+        # A compiler at work would take from the seconds of a timed run. Another device has programs of its own.
+        may_prepare = len(set(self._workers)) == 1 and self._seconds == math.inf
+        self._next = dict(zip(waiting, waiting[len(self._workers) :], strict=False)) if may_prepare else {}
         if len(self._workers) > 1 or self._with_others:
             return self._side_by_side(waiting, until)
         for block in waiting:
@@ -123,9 +130,12 @@ class Scheduler:
 
     def _work(self, block: Block, until: int, device: Any, tick: Callable[[], None], alone: bool = False) -> None:
         block.sharers = 1 if alone else self._workers.count(device)
-        block.probes = self._ownership.probes if self._ownership else None
+        block.probes = self._ledger.ownerships[block.setup].probes if self._ledger else None
+        # The workers may be those of another problem.
+        own = block.setup.devices and (device if device in block.setup.devices else block.setup.device)
         try:
-            with jax.default_device(device if self._plan.setup.devices else jax.config.jax_default_device):
+            with jax.default_device(own or jax.config.jax_default_device):
+                self._prepare_next(block)
                 block.work(self._seconds, until, self._stop, tick)
             if block.result and self._about_sweep:
                 block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
@@ -152,6 +162,18 @@ class Scheduler:
             self._blocks = [other for other in self._blocks if other is not block] + pieces
         for piece in pieces:
             self._work(piece, until, device, tick)
+
+    def _prepare_next(self, block: Block) -> None:
+        """Compile for the block that will take this one's place, once this one's own programs are under way."""
+        following = self._next.pop(block, None)
+        if (
+            following
+            and not following.runs
+            and following.job is not block.job
+            and following.setup.devices == block.setup.devices
+        ):
+            for one in (following,) if block.runs else (block, following):
+                one.prepare()
 
     def _side_by_side(self, waiting: list[Block], until: int) -> None:
         free: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -218,9 +240,8 @@ class Scheduler:
 
     def _content(self, record: Callable[[Block], dict[str, Any]] | None = None) -> dict[str, Any]:
         mine = [(record or self._record)(block) for block in list(self._blocks) if block.runs]
-        assert self._ownership is not None
-        header = self._ownership.header(mine[0]["result"]["x"])
-        return header | {"sweep": self._about_sweep, "blocks": mine + list(self._theirs.values())}
+        assert self._ledger is not None
+        return self._ledger.content(mine + list(self._theirs.values())) | (self._about_sweep or {"sweep": None})
 
 
 def _salvaged(runs: Runs | None) -> Runs | None:

@@ -1,6 +1,7 @@
 """What `run` and `sweep` do before anything compiles: check the arguments, and fill in what was left out."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import math
@@ -23,7 +24,7 @@ from evojax_es.loop import tracking
 from evojax_es.loop.budget import Budget
 from evojax_es.loop.job import Job, Runs
 from evojax_es.running import earlier
-from evojax_es.running.checkpoints.file import Checkpoint
+from evojax_es.running.checkpoints.file import UNNAMED, Checkpoint
 from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.devices import chosen
 from evojax_es.running.programs import signature
@@ -56,6 +57,7 @@ class Setup:
         devices: Any = None,
         checkpoint: Checkpoint | None = None,
         runs_per_program: int | None = None,
+        stored_as: str = UNNAMED,
         **stopping: Any,
     ) -> None:
         _check(problem, algorithms, executor, devices, stopping)
@@ -75,7 +77,8 @@ class Setup:
         self.runs_per_program = runs_per_program  # blocks are sized as for so many, so that calls share programs
         self.seconds = self.budget.seconds or math.inf
         self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
-        stored = checkpoint and checkpoint.content
+        self.name = stored_as  # of the problem, in the checkpoint
+        stored = self.stored
         # A checkpoint goes on with the default that it began with, whatever the budget is now.
         self.default_budget = stored["default_budget"] if stored else None if self.state else self.budget.evaluations
 
@@ -98,6 +101,22 @@ class Setup:
         self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
         self.copies = residence.Copies()
         self._trackers: dict[Any, Traced] = {}
+
+    @property
+    def stored(self) -> dict[str, Any] | None:
+        """What the checkpoint knows of this problem."""
+        return self.checkpoint.headers.get(self.name) if self.checkpoint else None
+
+    def with_args(self, problem: Problem, name: str) -> "Setup | None":
+        """For a problem that differs in the values of its `args` alone, unless the checkpoint began it otherwise."""
+        other, data = copy.copy(self), unconverted(jax.tree.leaves(problem.args))
+        other.problem, other.name = problem, name
+        other.objective = self.objective.replace(
+            data=self.objective.data[: len(self.objective.data) - len(data)] + data
+        )
+        vars(other).pop("traced", None)
+        begun = [one.stored["default_budget"] if one.stored else self.budget.evaluations for one in (self, other)]
+        return other if begun[0] == begun[1] else None
 
     def _go_to_the_data(self, is_a_sweep: bool) -> None:
         """All is placed from the start, or JAX would compile each program again once its inputs came from the data."""

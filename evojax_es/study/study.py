@@ -149,6 +149,8 @@ class Study:
 
     def save(self, path: archive.FilePath) -> None:
         """Write the whole study to a file, which `load` opens."""
-        problems = {name: {"optimum": one.optimum, "size": one.size} for name, one in self.entries.items()}
-        sweeps = {name: sweep.plain() for name, sweep in self._started.items()}
-        archive.write(path, {"study": problems, "sweeps": sweeps}, next(iter(self._started.values())).is_shared)
+        problems, blocks = {}, []
+        for index, (name, (sweep, optimum, size)) in enumerate(self.entries.items()):
+            problems[name] = {"optimum": optimum, "size": size, "sweep": sweep and sweep.about}
+            blocks += sweep.plain_blocks(index * self.shape[1]) if sweep else []
+        archive.write(path, {"study": problems, "blocks": blocks}, next(iter(self._started.values())).is_shared)

@@ -1,7 +1,9 @@
 """A sweep: configurations times seeds, and its results."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import collections
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,23 +13,22 @@ from evojax_es.core import uint64
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.arrays import map_arrays
 from evojax_es.core.fields import refusal
-from evojax_es.core.layout import Layout
 from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
 from evojax_es.loop.result import Result
-from evojax_es.loop.status import Status
 from evojax_es.running import sharing
-from evojax_es.running.block import Block, Outcome
+from evojax_es.running.block import Outcome
 from evojax_es.running.checkpoints import file as checkpoint
-from evojax_es.running.interrupts import Interrupted
-from evojax_es.running.plan import Plan
+from evojax_es.running.checkpoints.ledger import stored_names
+from evojax_es.running.plan import Plan, narrowest
 from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import words_of_seeds
 from evojax_es.running.setup import Setup
 from evojax_es.storage import archive
-from evojax_es.study import metrics, plots, summary, tables
+from evojax_es.study import metrics, plots, problems, summary, tables
 from evojax_es.study.entries import Entry
 from evojax_es.study.grid import Grid, expand
+from evojax_es.study.problems import checked_problems
 from evojax_es.study.runs import Runs
 from evojax_es.study.study import Study
 from evojax_es_kernels.platform import is_tracing
@@ -67,89 +68,61 @@ def sweep(
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
     path, configure = options.pop("checkpoint", None), partial(expand, grid=grid, samples=samples)
-    named = checked_problems(problem) if isinstance(problem, Mapping) else {"": problem}
-    first = partial(Setup, next(iter(named.values())), algorithms, configure, **options)
-    seeds = list(seeds) if isinstance(seeds, Iterator) and isinstance(problem, Mapping) else seeds
+    is_a_study = isinstance(problem, Mapping)
+    named = checked_problems(problem) if isinstance(problem, Mapping) else {checkpoint.UNNAMED: problem}
 
-    def one(problem: Problem, file: checkpoint.Checkpoint | None, **changes: Any) -> Sweep:
-        setup = Setup(problem, algorithms, configure, checkpoint=file, **options | changes)
-        is_shared = sharing.is_shared(setup, is_a_sweep=True)
-        words = words_of_seeds(seeds, len(setup.configurations) * len(named), is_shared)
-        resolved = [setup.resolve(one) for one, _ in setup.configurations]
-        allowed = {setup.planned(one) for one in resolved}
-        is_common = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
-        about = {
-            "configurations": [{name: _plain(value) for name, value in one.items()} for _, one in setup.configurations],
-            "seeds": uint64.read(words),
-            "target": None if setup.budget.target is None else float(setup.budget.target),
-            "budget": allowed.pop() if is_common else None,
-        }
+    def set_up(problem: Problem, name: str, file: checkpoint.Checkpoint | None = None) -> Setup:
+        own = problems.options_for(problem, named, options)
+        return Setup(problem, algorithms, configure, checkpoint=file, stored_as=name, **own)
 
-        def wrap(blocks: list[Block], unfinished: Status) -> Sweep:
-            return Sweep([block.outcome(unfinished) for block in blocks], is_shared=is_shared, **about)
+    def is_shared(setups: list[Setup]) -> bool:
+        return sharing.is_shared(narrowest(setups), is_a_sweep=True)
 
-        return Scheduler(Plan(setup, resolved, words), progress, about).run(wrap)
-
-    with checkpoint.opened(path, lambda: sharing.is_shared(first(), is_a_sweep=True)) as file:
-        if file and file.content and ("study" in file.content) != isinstance(problem, Mapping):
-            raise ValueError(
-                f"{path} is a checkpoint of another kind of call, so it is left as it is: use another path"
-            )
-        if not isinstance(problem, Mapping):
-            return one(problem, file)
-        about, sweeps = {name: _about(problem) for name, problem in named.items()}, dict[str, Sweep]()
-        share = {"seconds": options["seconds"] / len(named)} if options.get("seconds") else {}
-        for name in named:
-            try:
-                sweeps[name] = one(named[name], file and _Part(file, name, about), **share)
-            except BaseException as error:
-                if isinstance(so_far := getattr(error, "result", None), Sweep):
-                    sweeps[name] = so_far
-                if sweeps:
-                    result = _study(about, sweeps)
-                    if isinstance(error, KeyboardInterrupt):
-                        raise Interrupted(result) from None
-                    vars(error)["result"] = result
-                raise
-        return _study(about, sweeps)
+    with checkpoint.opened(path, lambda: is_shared(problems.set_up_all(named, set_up, {}))) as file:
+        in_file = partial(set_up, file=file)
+        setups = problems.set_up_all(named, in_file, {})
+        words = words_of_seeds(seeds, len(setups) * len(setups[0].configurations), shared := is_shared(setups))
+        if file and (renamed := stored_names(file, named, in_file, words)):
+            setups = problems.set_up_all(named, in_file, renamed)
+        resolved = [[setup.resolve(one) for one, _ in setup.configurations] for setup in setups]
+        each = [_about(setup, own, words) for setup, own in zip(setups, resolved, strict=True)]
+        about: dict[str, Any] = {"sweep": each[0]}
+        if is_a_study:
+            rows = zip(named, setups, each, strict=True)
+            about = {"study": {name: problems.facts(setup) | {"sweep": one} for name, setup, one in rows}}
+        scheduler = Scheduler(Plan(setups, [one for own in resolved for one in own], words), progress, about)
+        return scheduler.run(lambda blocks, status: _results(about, [one.outcome(status) for one in blocks], shared))
 
 
-def checked_problems(problems: Mapping[Any, Any]) -> dict[str, Problem]:
-    """A dict of problems by name, or an error."""
-    if not problems:
-        raise refusal("problem", problems, "a Problem, or a dict of at least one")
-    for name, problem in problems.items():
-        if not isinstance(name, str) or not name:
-            raise TypeError(f'the problems must be named by texts, such as "f1", got {name!r}')
-        if not isinstance(problem, Problem):
-            raise TypeError(f"problem {name!r} must be a Problem(objective, space), got {problem!r}")
-    return dict(problems)
+def _about(setup: Setup, resolved: list[Algorithm], words: np.ndarray) -> dict[str, Any]:
+    allowed = {setup.planned(one) for one in resolved}
+    is_common = len(allowed) == 1 and setup.budget.generations is None and setup.budget.seconds is None
+    return {
+        "configurations": [{name: _plain(value) for name, value in one.items()} for _, one in setup.configurations],
+        "seeds": uint64.read(words),
+        "target": None if setup.budget.target is None else float(setup.budget.target),
+        "budget": allowed.pop() if is_common else None,
+    }
 
 
-def _about(problem: Problem) -> dict[str, Any]:
-    has_one = problem.optimum is not None and np.size(problem.optimum) == 1
-    optimum = float(np.ravel(problem.optimum)[0]) if has_one else None
-    return {"optimum": optimum, "size": int(Layout.of(problem.space).count())}
+def _results(about: dict[str, Any], outcomes: list[Outcome], is_shared: bool = False) -> "Sweep | Study":
+    """In a study's blocks, the configurations are counted on from problem to problem."""
+    if "study" not in about:
+        return Sweep(outcomes, is_shared=is_shared, **about["sweep"])
+    count, parts = _configurations_each(about), collections.defaultdict(list)
+    for places, results in outcomes:
+        for problem in np.unique(owners := places[:, 0] // count).tolist():
+            own = map_arrays(itemgetter(owners == problem), Outcome(places - [problem * count, 0], results))
+            parts[problem].append(own)
+    entries = {}
+    for problem, (name, facts) in enumerate(about["study"].items()):
+        sweep = Sweep(parts[problem], is_shared=is_shared, **facts["sweep"]) if parts[problem] else None
+        entries[name] = Entry(sweep, facts["optimum"], facts["size"])
+    return Study(entries)
 
 
-def _study(about: dict[str, Any], sweeps: Mapping[str, "Sweep"]) -> Study:
-    return Study({name: Entry(sweeps.get(name), **facts) for name, facts in about.items()})
-
-
-class _Part(checkpoint.Checkpoint):
-    """One problem's part of a study's checkpoint."""
-
-    def __init__(self, file: checkpoint.Checkpoint, name: str, about: dict[str, Any]) -> None:
-        file.content = (file.content or {"identity": None, "sweeps": {}}) | {"study": about}
-        super().__init__(file.path, file.content["sweeps"].get(name), is_ours=False)
-        self._file, self._name, self._whole = file, name, file.content
-
-    def is_due(self, a_block_has_ended: bool) -> bool:
-        return self._file.is_due(a_block_has_ended)
-
-    def save(self, content: Callable[[], dict[str, Any]]) -> None:
-        self._whole["sweeps"][self._name] = content()
-        self._file.save(lambda: self._whole)
+def _configurations_each(about: dict[str, Any]) -> int:
+    return next(len(facts["sweep"]["configurations"]) for facts in about["study"].values() if facts["sweep"])
 
 
 def _plain(setting: Any) -> Any:
@@ -164,18 +137,16 @@ def load(path: archive.FilePath, like: Any = None) -> Any:
     path, unless `like` gives their structure: a `Result`, a `State`, the `Problem`, or anything shaped like `x`.
     """
     content = checkpoint.read(path)
-    if "study" in content:
-        likes = like if isinstance(like, Mapping) and like.keys() >= content["study"].keys() else {}
-        sweeps = {name: _sweep_of(one, likes.get(name, like)) for name, one in content["sweeps"].items()}
-        return _study(content["study"], sweeps)
-    if content["sweep"] is None:
+    if not (content.get("sweep") or content.get("study")):
         return Result.from_plain(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
-    return _sweep_of(content, like)
 
+    def opened(places: np.ndarray, result: dict[str, Any]) -> Outcome:
+        if "study" not in content or not isinstance(like, Mapping) or like.keys() < content["study"].keys():
+            return Outcome(places, Result.from_plain(result, like))
+        name = list(content["study"])[places[0, 0] // _configurations_each(content)]
+        return Outcome(places, Result.from_plain(result, like.get(name, like)))
 
-def _sweep_of(content: dict[str, Any], like: Any) -> "Sweep":
-    outcomes = [Outcome(block["places"], Result.from_plain(block["result"], like)) for block in content["blocks"]]
-    return Sweep(outcomes, **content["sweep"])
+    return _results(content, [opened(block["places"], block["result"]) for block in content["blocks"]])
 
 
 class Sweep(Runs):
@@ -200,13 +171,16 @@ class Sweep(Runs):
 
     def save(self, path: archive.FilePath) -> None:
         """Write the whole sweep to a file, which `load` opens."""
-        archive.write(path, self.plain(), self.is_shared)
+        archive.write(path, {"sweep": self.about, "blocks": self.plain_blocks()}, self.is_shared)
 
-    def plain(self) -> dict[str, Any]:
-        """The sweep as files hold it."""
-        about = {name: getattr(self, name) for name in ("configurations", "seeds", "target", "budget")}
-        blocks = [{"places": places, "result": results.plain()} for places, results in self.outcomes]
-        return {"sweep": about, "blocks": blocks}
+    @property
+    def about(self) -> dict[str, Any]:
+        """What a file says of it."""
+        return {name: getattr(self, name) for name in ("configurations", "seeds", "target", "budget")}
+
+    def plain_blocks(self, first: int = 0) -> list[dict[str, Any]]:
+        """Its runs as files hold them, with the configurations counted from this one."""
+        return [{"places": np.add(places, [first, 0]), "result": results.plain()} for places, results in self.outcomes]
 
     def table(self) -> "pd.DataFrame":
         """A row for each run, with a column for each named objective, named constraint and scalar `aux`.

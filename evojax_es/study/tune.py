@@ -18,8 +18,9 @@ from evojax_es.running.checkpoints import identity
 from evojax_es.running.seeds import MOST_RUNS, seed_words
 from evojax_es.storage.archive import FilePath
 from evojax_es.study import grid, sampling, tables
+from evojax_es.study.problems import checked_problems
 from evojax_es.study.race import Race, schedule
-from evojax_es.study.sweep import Sweep, checked_problems, sweep
+from evojax_es.study.sweep import Sweep, sweep
 
 if TYPE_CHECKING:
     import pandas as pd

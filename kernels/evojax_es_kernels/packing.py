@@ -66,3 +66,15 @@ def unpack(packed: Packed) -> Any:
         buffers[which] if start is None else buffers[which][start : start + math.prod(shape)].reshape(shape)
         for which, start, shape in places
     )
+
+
+def flat(tree: Any) -> Packed:
+    """The pytree as one node, with no array copied."""
+    leaves, structure = jax.tree.flatten(tree)
+    return Packed(_shared(_Plan(structure, ())), tuple(leaves))
+
+
+def unflat(packed: Packed) -> Any:
+    """The inverse of `flat`."""
+    leaves, (structure, _) = packed.tree_flatten()
+    return structure.unflatten(leaves)

@@ -87,7 +87,7 @@ class Compiled(Protocol[P, R_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
-def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
+def compiled(*static: str, donated: tuple[str, ...] = ()) -> Callable[[Callable[P, R]], Compiled[P, R]]:
     """`jax.jit` with the named arguments static, and with our options where JAX takes them: at the outermost call.
 
     It forgets its programs when they grow too many. JAX would keep thousands, and run out of memory mappings.
@@ -105,7 +105,7 @@ def compiled(*static: str) -> Callable[[Callable[P, R]], Compiled[P, R]]:
                 return meshes.call_with_auto_axes(function, *args, **kwargs)
 
             options = compiler_options() if is_outermost else None
-            return jax.jit(counted, static_argnames=static, compiler_options=options)
+            return jax.jit(counted, static_argnames=static, donate_argnames=donated, compiler_options=options)
 
         current = functools.cache(fresh)
 

@@ -43,6 +43,10 @@ def test_it_still_knows_its_problem(version, tmp_path):
     path = shutil.copy(HERE / f"{version}-network.npz", tmp_path)
     with pytest.raises(ValueError, match="another objective"):
         work("network", 8, path, objective=lambda p: network(p, 1.1))
+
+
+def test_a_sweep_of_format_1_must_be_the_very_same(tmp_path):
+    path = shutil.copy(HERE / "1-network.npz", tmp_path)
     for other, message in (({"seeds": 3}, "seed"), ({"algorithm": es.OpenES(6, learning_rate=0.5)}, "algorithm")):
         with pytest.raises(ValueError, match=f"another {message}"):
             es.sweep(JOBS["network"][1], **{"algorithm": es.OpenES(6), "seeds": 2} | other, checkpoint=path)

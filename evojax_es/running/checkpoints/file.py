@@ -16,6 +16,7 @@ from evojax_es.running import hosts
 from evojax_es.running.checkpoints import format1
 from evojax_es.storage import archive
 
+UNNAMED = ""  # the problem of a run, or of a sweep over one
 SECONDS_BETWEEN_SAVES = 5.0
 _MOST_SHARE_OF_TIME = 0.1
 
@@ -54,7 +55,7 @@ def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | 
         raise ValueError(f"{path} is the checkpoint of a job that is still running: use another path") from None
     stack.callback(_remove, lock)
     content = read(path) if path.exists() else None
-    if content and "identity" not in content:
+    if content and not content.keys() & {"identity", "problems"}:
         raise ValueError(f"{path} is a saved result and not a checkpoint, so it is left as it is: use another path")
     return content
 
@@ -70,6 +71,8 @@ class Checkpoint:
 
     def __init__(self, path: Path, content: dict[str, Any] | None, is_ours: bool) -> None:
         self.path, self.content, self._is_ours = path, content, is_ours
+        # What it knows of each problem. A sweep may have several.
+        self.headers: dict[str, Any] = content.get("problems", {UNNAMED: content}) if content else {}
         self._saved_at, self._cost, self._has_warned = time.perf_counter(), 0.0, False
 
     def is_due(self, a_block_has_ended: bool) -> bool:

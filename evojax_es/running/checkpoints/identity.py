@@ -17,19 +17,21 @@ from evojax_es.core.arrays import as_numpy
 from evojax_es.core.spaces import Integer, Real
 from evojax_es.running.setup import Setup
 
+CALL = "kind of call (run or sweep)"
 
-def of(setup: Setup, seeds: np.ndarray, call: str) -> dict[str, Any]:
-    """Each thing that must not change. The budget may."""
+
+def of(setup: Setup, seeds: np.ndarray, call: str, may_grow: bool = False) -> dict[str, Any]:
+    """Each thing that must not change. The budget may, and so may the algorithms and seeds of what may grow."""
     task, form = setup.task, setup.task.layout.form
-    algorithms = [algorithm.resolve(task) for algorithm, _ in setup.configurations]
+    algorithms = [] if may_grow else [algorithm.resolve(task) for algorithm, _ in setup.configurations]
     paths = form.structure.unflatten(range(form.structure.num_leaves))
     return {
-        "kind of call (run or sweep)": call,
+        CALL: call,
         "problem": digest((paths, task.layout.spaces, task.maximize, task.stochastic, setup.carry)),
         "x0": digest(setup.x0),
         "state": digest(setup.state),
         "algorithm": digest(algorithms),
-        "seed": digest(seeds),
+        "seed": digest(None if may_grow else seeds),
         "precision": setup.bits,
     }
 

@@ -9,15 +9,29 @@ from evojax_es.running.checkpoints.probes import Probes, answer_of
 from evojax_es.running.setup import Setup
 
 
+class Refusal(ValueError):
+    """A checkpoint is another job's."""
+
+    def __init__(self, path: Any, whose: str, way: str) -> None:
+        super().__init__(f"{path} is a checkpoint of {whose}, so it is left as it is: {way}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValueError, self.args
+
+
 class Ownership:
     """What a job writes into its checkpoint in order to know it again. Making one checks what is there."""
 
     def __init__(self, setup: Setup, seeds: np.ndarray, call: str) -> None:
         assert setup.checkpoint is not None
-        self._setup, self._path, self._identity = setup, setup.checkpoint.path, identity.of(setup, seeds, call)
+        self._setup, self._path, self._identity = (
+            setup,
+            setup.checkpoint.path,
+            identity.of(setup, seeds, call, call == "sweep"),
+        )
         self._args = identity.of_args(setup.problem.args)
         self.probes = Probes(setup) if setup.problem.version is None else None
-        if stored := setup.checkpoint.content:
+        if stored := setup.stored:
             is_old = "format 1" in stored
             theirs = format1.identity(stored, setup, seeds, self._identity) if is_old else stored["identity"]
             for what, mine in self._identity.items():
@@ -26,8 +40,8 @@ class Ownership:
                     raise self._refusal(f"another {what}", "use another path" + way)
             self._check_objective(stored)
 
-    def _refusal(self, whose: str, way: str) -> ValueError:
-        return ValueError(f"{self._path} is a checkpoint of {whose}, so it is left as it is: {way}")
+    def _refusal(self, whose: str, way: str) -> Refusal:
+        return Refusal(self._path, whose + f" under the name {self._setup.name!r}" * bool(self._setup.name), way)
 
     def _check_objective(self, stored: dict[str, Any]) -> None:
         version = self._setup.problem.version

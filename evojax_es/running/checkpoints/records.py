@@ -36,6 +36,15 @@ def record(block: Block) -> dict[str, Any]:
     return {"places": block.places, "result": block.unpadded(result or block.so_far(runs)).plain(), "resume": resume}
 
 
+def part(stored: dict[str, Any], is_taken: np.ndarray) -> list[dict[str, Any]]:
+    """The record of these of its runs, if there are any."""
+    if is_taken.all() or not is_taken.any():
+        return [stored] if is_taken.any() else []
+    rows = stored["places"], stored["result"], stored["resume"]["books"]
+    places, result, books = map_arrays(lambda array: array[is_taken], rows)
+    return [{"places": places, "result": result, "resume": stored["resume"] | {"books": books, "padded": len(places)}}]
+
+
 def restore(block: Block, stored: dict[str, Any]) -> None:
     """Take up a record, under the present budget."""
     setup, resume = block.setup, stored["resume"]

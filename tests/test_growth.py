@@ -1,0 +1,105 @@
+"""A sweep that grows on its checkpoint."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import evojax_es as es
+
+pytestmark = pytest.mark.xdist_group("growth")
+
+calls = []
+EACH = 1 + 3 * 4  # a run's evaluations
+
+
+def counted(x, centre):
+    calls.append(x)
+    return float(np.sum((x - centre) ** 2))
+
+
+# With a version, resuming evaluates nothing again.
+PROBLEMS = {
+    name: es.Problem(counted, es.Real(-5, 5, 2), args=(centre,), host=True, version="1")
+    for name, centre in (("a", 1.0), ("b", -2.0))
+}
+
+
+def sweep(problems="ab", steps=(0.1, 0.3), seeds=(0, 1), generations=3, **options):
+    """It, and the evaluations that it took."""
+    calls.clear()
+    problems = {name: PROBLEMS[name] for name in problems} if isinstance(problems, str) else problems
+    grid = {"step_size": steps}
+    return es.sweep(problems, es.DES(4), grid=grid, seeds=seeds, generations=generations, **options), len(calls)
+
+
+def assert_same(ours, theirs):
+    assert ours.table().equals(theirs.table())
+    for name, place in itertools.product(ours, np.ndindex(ours.shape[1:])):
+        np.testing.assert_array_equal(ours[name][place].history.mean, theirs[name][place].history.mean)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "sweep.npz"
+
+
+@pytest.mark.parametrize("order", [("seeds", "steps", "problems"), ("problems", "seeds", "steps")])
+def test_growing_costs_only_the_new_runs(order, path):
+    whole, asked = (
+        {"problems": "ba", "steps": (0.3, 0.1), "seeds": (1, 0)},
+        {"problems": "a", "steps": [0.1], "seeds": [0]},
+    )
+    costs = [sweep(**asked, checkpoint=path)[1]]
+    for axis in order:
+        grown, cost = sweep(**(asked := asked | {axis: whole[axis]}), checkpoint=path)
+        costs.append(cost)
+    assert costs == [EACH, EACH, 2 * EACH, 4 * EACH]
+    assert_same(grown, sweep(**whole)[0])
+    assert_same(es.load(path), grown)
+
+
+def test_asking_for_other_runs_loses_none(path):
+    whole, _ = sweep(checkpoint=path)
+    saved = path.read_bytes()
+    fewer, cost = sweep("b", [0.3], [1], checkpoint=path)
+    assert (cost, fewer.f.item(), path.read_bytes()) == (0, whole.f[1, 1, 1], saved)
+    assert sweep("b", [0.2], [7], checkpoint=path)[1] == EACH
+    again, cost = sweep(checkpoint=path)
+    assert cost == 0
+    assert_same(again, whole)
+
+
+def test_a_part_may_go_on_longer(path):
+    sweep(checkpoint=path)
+    assert sweep("a", generations=5, checkpoint=path)[1] == 4 * 2 * 4
+    longer, cost = sweep(generations=5, checkpoint=path)
+    assert cost == 4 * 2 * 4
+    assert_same(longer, sweep(generations=5)[0])
+
+
+def test_a_repeated_setting_is_two_runs(path):
+    sweep("a", [0.1], checkpoint=path)
+    twice, cost = sweep("a", [0.1, 0.1], checkpoint=path)
+    assert cost == 2 * EACH
+    np.testing.assert_array_equal(twice.f[0, 0], twice.f[0, 1])
+
+
+def test_a_lone_problem_is_known_among_named_ones(path):
+    alone, _ = sweep(PROBLEMS["b"], checkpoint=path)
+    study, cost = sweep(checkpoint=path)
+    assert cost == 4 * EACH
+    np.testing.assert_array_equal(study.f[1], alone.f)
+    assert [sweep(PROBLEMS["b"], checkpoint=path)[1], sweep(checkpoint=path)[1]] == [0, 0]
+    assert sweep(PROBLEMS["a"], checkpoint=path)[1] == 0
+
+
+def test_another_problem_under_a_known_name_is_refused(path):
+    sweep("a", checkpoint=path)
+    saved = path.read_bytes()
+    for problems in ({"a": PROBLEMS["b"]}, PROBLEMS["b"]):
+        with pytest.raises(ValueError, match="other values in its args under the name 'a'"):
+            sweep(problems, checkpoint=path)
+    with pytest.raises(ValueError, match="another kind of call"):
+        es.run(PROBLEMS["a"], es.DES(4), checkpoint=path)
+    assert path.read_bytes() == saved
