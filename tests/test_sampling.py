@@ -114,6 +114,17 @@ def test_tables_and_plots_of_a_sampled_sweep():
     plt.close("all")
 
 
+def test_a_checkpoint_grows_by_the_new_samples_alone(tmp_path):
+    calls, path = [], tmp_path / "sweep.npz"
+    problem = es.Problem(lambda x: calls.append(float(x)) or x, es.Real(0, 2), host=True, version="1")
+    options = {"grid": {"strong": es.Real(0, 1)}, "generations": 1, "x0": 2.0}
+    es.sweep(problem, Fixed(), samples=3, checkpoint=path, **options)
+    calls.clear()
+    grown = es.sweep(problem, Fixed(), samples=5, checkpoint=path, **options).table()
+    assert [x for x in calls if x != 2] == pytest.approx(grown.strong[3:].tolist())
+    assert grown.equals(es.sweep(problem, Fixed(), samples=5, **options).table())
+
+
 def test_the_explained_share_follows_from_scipys_anova():
     generator = np.random.default_rng(0)
     bins = generator.integers(4, size=50)

@@ -1,5 +1,7 @@
 """Tuning, mostly of an algorithm whose best setting is known."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,6 +57,20 @@ def aim(tuned):
     return [tuned.algorithm.a, tuned.algorithm.b]
 
 
+@pytest.fixture
+def later_rounds_compile_nothing(compiles_nothing, monkeypatch):
+    tell = race.Race.tell
+    with contextlib.ExitStack() as stack:
+
+        def tell_and_watch(self, keys):
+            if not self.rounds:
+                stack.enter_context(compiles_nothing())
+            tell(self, keys)
+
+        monkeypatch.setattr(race.Race, "tell", tell_and_watch)
+        yield
+
+
 def test_it_finds_the_best_setting_and_judges_it_on_fresh_seeds(compiles_nothing):
     tuned = tuned_on(bowl(0.3, 0.8))
     assert aim(tuned) == pytest.approx([0.3, 0.8], abs=0.025)
@@ -81,8 +97,8 @@ def test_scale_and_direction_do_not_matter():
     assert plain.fresh.problems == ["left", "middle", "right"]
 
 
-def test_many_problems_take_turns():
-    tuned = tuned_on({f"p{index}": bowl(0.5, 0.5) for index in range(12)})
+def test_many_problems_take_turns(later_rounds_compile_nothing):
+    tuned = tuned_on({f"p{index}": bowl(0.5, 0.5 + index / 100) for index in range(12)})
     assert {len(one) for one in tuned.rounds} == {2}
     assert len({name for one in tuned.rounds for name in one}) == len(tuned.fresh) == 12
 
@@ -111,18 +127,8 @@ def test_fronts_rank_by_hypervolume():
     assert (tuned.settings, len(tuned.table())) == ({"mutation_rate": 0.2}, 2)
 
 
-def test_a_static_field_compiles_only_in_the_first_round(compiles_nothing, monkeypatch):
-    tell, contexts = race.Race.tell, []
-
-    def tell_and_watch(self, keys):
-        if not contexts:
-            contexts.append(compiles_nothing())
-            contexts[0].__enter__()
-        tell(self, keys)
-
-    monkeypatch.setattr(race.Race, "tell", tell_and_watch)
+def test_a_static_field_compiles_only_in_the_first_round(later_rounds_compile_nothing):
     tuned = tuned_on(bowl(0.3, 0.8), SPACE | {"hand": ["left", "right"]})
-    contexts[0].__exit__(None, None, None)
     assert tuned.algorithm.hand == "right"
     assert set(tuned.table().hand) == {"left", "right"}
 

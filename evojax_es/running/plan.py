@@ -47,7 +47,7 @@ class Plan:
 
     def _planned_runs(self, group: Group) -> int:
         """Those that its blocks are sized for."""
-        return len(group.members) * (self.setup.runs_per_program or len(group.members[0]) * len(self.seeds))
+        return self.setup.runs_per_program or len(group.members) * len(group.members[0]) * len(self.seeds)
 
     def _has_room_for_another(self, group: Group) -> bool:
         runs = 2 * self._planned_runs(group)
