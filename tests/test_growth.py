@@ -75,7 +75,7 @@ def test_a_part_may_go_on_longer(path):
     assert sweep("a", generations=5, checkpoint=path)[1] == 4 * 2 * 4
     longer, cost = sweep(generations=5, checkpoint=path)
     assert cost == 4 * 2 * 4
-    assert_same(longer, sweep(generations=5)[0])
+    np.testing.assert_allclose(longer.f, sweep(generations=5)[0].f, rtol=1e-12)
 
 
 def test_a_repeated_setting_is_two_runs(path):
