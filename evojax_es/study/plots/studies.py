@@ -46,8 +46,7 @@ def ranks(study: Any, *, ax: Any = None, **options: Any) -> Any:
         ax.annotate(f"{mean:.2f}", (mean, row), (7, 0), textcoords="offset points", va="center", fontsize="small")
     ax.set_yticks(rows, [tables.label(study.configurations[index]) for index in shown.index], **canvas.AS_TYPED)
     ax.set(xlim=(1 - 0.04 * (count - 1), count + 0.1 * (count - 1)), ylim=(len(shown) - 0.4, -0.6))
-    ticks = np.unique(np.linspace(1, count, min(count, 8)).round())
-    ax.set_xticks(ticks)
+    ax.set_xticks(range(1, count + 1, -(-count // 12)))
     part = f", the best {len(shown)} of {count}" * (len(shown) < count)
     problems, friedman = tables.counted([len(study)], ["problem"]), ranking["friedman_p_value"].iloc[0]
     p_value = "< 0.001" if friedman < 0.001 else f"= {friedman:.2g}"
