@@ -1,6 +1,7 @@
 """The jobs that test_devices.py runs on simulated devices and on hosts. What each returns goes into report.json."""
 
 import collections
+import itertools
 import json
 import math
 import os
@@ -98,6 +99,33 @@ def stopped():
         "signal": caught.value.result.status.name,
         "signalled at": int(caught.value.result.generations),
         "memory": memory,
+    }
+
+
+def divided_data():
+    mesh = jax.make_mesh((HOSTS,), ("data",), axis_types=(jax.sharding.AxisType.Auto,))
+    data = jax.make_array_from_callback((8,), jax.NamedSharding(mesh, jax.P("data")), np.arange(8.0).__getitem__)
+    problem = es.Problem(lambda x, data: jnp.mean((x[0] - data) ** 2), BOX, args=(data,))
+    return float(es.run(problem, SMALL, generations=40).x[0])
+
+
+def stopped_sweep():
+    """It is the second host alone that has a reason to stop."""
+
+    def sweep(stop, **options):
+        calls = itertools.count()
+        problem = es.Problem(lambda x: (HOST and next(calls) == 30 and stop()) or np.sum(x**2), BOX, host=True)
+        return es.sweep(problem, SMALL, seeds=2, generations=10**9, **options)
+
+    def fail():
+        raise OSError("no licence")
+
+    with pytest.raises(es.Interrupted) as caught:
+        sweep(lambda: os.kill(os.getpid(), signal.SIGTERM), checkpoint="stopped-sweep.npz")
+    return {
+        "made": caught.value.result.evaluations[0].tolist(),
+        "raised": refusal(Exception, sweep, fail).splitlines()[0],
+        "one checkpoint": refusal(ValueError, sweep, fail, checkpoint=None if HOST else "one.npz"),
     }
 
 
@@ -219,5 +247,6 @@ if HOSTS > 1:
     here = f"127.0.0.1:{PORT}"
     jax.distributed.initialize(here, HOSTS, HOST, coordinator_bind_address=here, cluster_detection_method="deactivate")
 jobs = [shared, unlike, alone, with_nan, stopped] if HOSTS > 1 else [x0_elsewhere, shared, copies_of_the_data]
+jobs += [divided_data, stopped_sweep] if HOSTS > 1 else []
 jobs += [huge, low_rank, islands]
 Path("report.json").write_text(json.dumps({job.__name__: job() for job in jobs}))

@@ -119,11 +119,26 @@ def test_nan_in_the_data_runs_over_several_hosts(two_hosts):
         assert report["with_nan"] == pytest.approx(2, abs=0.01)
 
 
+def test_data_may_be_divided_among_the_hosts(two_hosts):
+    for report in two_hosts:
+        np.testing.assert_allclose(report["divided_data"], 3.5, atol=0.05)
+
+
+def test_a_shared_sweep_that_one_host_stops_ends_on_all_with_their_work(two_hosts):
+    first, second = (report["stopped_sweep"] for report in two_hosts)
+    assert first["made"] == second["made"]
+    assert len(first["made"]) == 2
+    assert min(first["made"]) > 8
+    assert (first["raised"], second["raised"]) == ("another host: OSError('no licence')", "no licence")
+    assert first["one checkpoint"] == second["one checkpoint"]
+    assert "have not made the same call" in first["one checkpoint"]
+
+
 def test_hosts_that_share_a_run_stop_together(two_hosts):
     first, second = (report["stopped"] for report in two_hosts)
     assert first == second
     assert (first["callback"], first["signal"]) == ([4, "CALLBACK"], "INTERRUPTED")
-    assert "has room for 0.0 GB" in first["memory"]
+    assert "has room for 0.001 MB" in first["memory"]
 
 
 def test_a_host_objective_is_searched_on_the_first_cpu_wherever_x0_is(four_devices):
@@ -172,6 +187,13 @@ def test_a_population_that_grows_past_memory_is_refused(monkeypatch):
     assert es.run(flat, algorithm, generations=1).evaluations == 5
     with pytest.raises(MemoryError, match="max_population"):
         es.run(flat, algorithm, generations=9)
+
+
+def test_a_run_under_way_is_not_refused(monkeypatch):
+    def take_the_memory(_):
+        monkeypatch.setattr(platform, "free_memory", lambda device: 0)
+
+    assert es.run(es.problems.sphere(1000), es.DES(2000), generations=3, callback=take_the_memory).generations == 3
 
 
 def test_memory_that_is_in_use_counts(monkeypatch):

@@ -179,7 +179,7 @@ def test_without_migration_the_islands_are_separate_populations():
     assert result.f == min(bests) < max(bests)
 
 
-def test_a_sweep_of_every_is_one_program_and_migrates_on_time():
+def test_a_sweep_of_every_migrates_on_time():
     def track(state):
         """Different islands hold the same point only after a migration."""
         x = state.search.islands.search.points

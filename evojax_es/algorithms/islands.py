@@ -56,11 +56,11 @@ class Islands(Wrapper):
         super().__post_init__()
         if not _can_migrate(type(self.inner)):
             fitting = ", ".join(name for name, kind in catalogue().items() if _can_migrate(kind))
+            wrappers = ". Restarts and Polish go outside, as in Restarts(Islands(DE()))"
             raise ValueError(
                 "Islands needs an algorithm that keeps one population of fixed size, which "
                 f"{type(self.inner).__name__} does not; these do: {fitting}, and your own if it has a method migrate"
-                + ". Restarts and Polish go outside, as in Restarts(Islands(DE()))"
-                * isinstance(self.inner, Wrapper)
+                + (wrappers if isinstance(self.inner, Wrapper) else "")
             )
 
     def resolve(self, task: Task) -> Self:
@@ -127,7 +127,7 @@ class Islands(Wrapper):
         return IslandsState(lax.cond(is_due, migrate, lambda islands: islands, islands), jnp.where(is_due, 0, waited))
 
     def steer(self, task: Task, search: IslandsState, offspring: Population, best: Population) -> IslandsState:
-        """`update` has steered each island by its own best. That of all would draw them to one place."""
+        """`update` has steered each island by its own best. The global best would pull all to one point."""
         return search
 
     def refocus(self, task: Task, search: IslandsState, best: Population, factors: Array) -> IslandsState:
@@ -217,7 +217,9 @@ def _members(algorithm: Algorithm, task: Task, search: Any) -> Any:
         return members
 
     algorithm.migrate(task, search, look)
-    return shown[0] if len(shown) == 1 else shown
+    if len(shown) != 1:
+        raise ValueError(f"migrate must give exchange a pytree exactly once, and did so {len(shown)} times")
+    return shown[0]
 
 
 def _score_in(members: Any) -> Score:

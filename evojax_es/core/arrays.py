@@ -12,6 +12,17 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def is_on_other_hosts(value: Any) -> bool:
+    """Whether this is an array of which this host has only a part."""
+    is_concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return is_concrete and not (value.is_fully_addressable or value.is_fully_replicated)
+
+
+def is_readable(value: Any) -> bool:
+    """Whether this host can look at the numbers."""
+    return not isinstance(value, jax.core.Tracer) and not is_on_other_hosts(value)
+
+
 def as_numpy(value: Any) -> np.ndarray:
     """An array's numbers. Those of a key are its words."""
     return np.asarray(jax.random.key_data(value) if is_key(value) else value)

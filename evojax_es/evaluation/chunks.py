@@ -21,7 +21,7 @@ def size_for(rows: int, most: int | None, mesh: Mesh | None) -> int:
 def mapped(function: Partial, batch: Any, size: int, mesh: Mesh | None) -> Any:
     """`function(batch)`, for a batch that is in memory."""
     rows, own = len(jax.tree.leaves(batch)[0]), Partial(partial(_in_slices, size), function)
-    return sharding.spread(mesh, own, batch, rows) if mesh and rows > 1 else own(batch)
+    return sharding.mapped(mesh, own, batch, rows) if mesh and rows > 1 else own(batch)
 
 
 def _in_slices(size: int, function: Partial, batch: Any) -> Any:
@@ -51,7 +51,7 @@ def stacked(function: Partial, rows: int, size: int, mesh: Mesh | None) -> Any:
         return jax.tree.map(lambda part: part.reshape(len(part) * size, *part.shape[2:]), parts)
 
     indices = _indices(rows, size, mesh)
-    values = sharding.on_each(mesh, Partial(own, function), indices) if mesh else own(function, indices)
+    values = sharding.joined(mesh, Partial(own, function), indices) if mesh else own(function, indices)
     return jax.tree.map(lambda array: array[:rows], values)
 
 
@@ -68,7 +68,7 @@ def summed(function: Partial, weights: Array, size: int, mesh: Mesh | None) -> A
     indices = _indices(len(weights), size, mesh)
     padded = jnp.pad(weights, [(0, len(indices) * size - len(weights))] + [(0, 0)] * (weights.ndim - 1))
     terms = indices, padded.reshape(-1, size, *weights.shape[1:])
-    return sharding.on_each(mesh, Partial(own, function), terms, summed=True) if mesh else own(function, terms)
+    return sharding.summed(mesh, Partial(own, function), terms) if mesh else own(function, terms)
 
 
 def _indices(rows: int, size: int, mesh: Mesh | None) -> Array:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
-from evojax_es.core.arrays import as_numpy, is_key
-from evojax_es.core.fields import is_traced
+from evojax_es.core.arrays import as_numpy, is_key, is_readable
 from evojax_es.core.layout import Layout
 from evojax_es.core.resolution import EXACT_WHOLES, Doubt, has_few_values
 from evojax_es.core.spaces import Categorical, Integer, PartlyFixed
@@ -22,7 +21,9 @@ _MOST_SIZE_OVER_RANGE = 2**8  # beyond this, float32 loses a third of the digits
 def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Whether two traces read the same numbers, as far as they are known."""
     return len(first) == len(second) and all(
-        one is other or is_traced(one) or is_traced(other) or as_numpy(one).tobytes() == as_numpy(other).tobytes()
+        one is other
+        or not (is_readable(one) and is_readable(other))
+        or as_numpy(one).tobytes() == as_numpy(other).tobytes()
         for one, other in zip(first, second, strict=True)
     )
 
@@ -75,7 +76,7 @@ def _size_of(space: Any) -> Size | None:
 
 
 def _known(values: Sequence[Any]) -> Iterator[np.ndarray]:
-    arrays = (np.asarray(value) for value in values if not is_traced(value) and not is_key(value))
+    arrays = (np.asarray(value) for value in values if is_readable(value) and not is_key(value))
     return (array for array in arrays if array.size)
 
 

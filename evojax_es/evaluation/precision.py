@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from evojax_es.core.arrays import as_numpy, is_key
-from evojax_es.core.fields import is_traced
+from evojax_es.core.arrays import as_numpy, is_key, is_readable
 from evojax_es.core.layout import Layout
 from evojax_es.core.problem import Problem
 from evojax_es.core.resolution import Doubt, doubt_about_the_box
@@ -136,7 +135,7 @@ def _examine(problem: Problem, prepared: Prepared) -> Doubt | None:
     objective = prepared.objective
     is_small = sum(map(np.size, objective.data)) <= _MOST_VALUES_REMEMBERED
     outcomes = {}
-    if is_small and not any(map(is_traced, objective.data)):
+    if is_small and all(map(is_readable, objective.data)):
         values = [*objective.data, *objective.floats.values()]
         outcomes = _outcomes_for(objective.program, *(as_numpy(value).tobytes() for value in values))
     question = current(), problem.precision, prepared.task.layout.kinds, prepared.task.layout.is_a_model

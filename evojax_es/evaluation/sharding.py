@@ -13,6 +13,8 @@ from jax.tree_util import Partial
 from evojax_es.core.layout import Variables
 from evojax_es.core.state import Spread
 
+_ROWS = PartitionSpec("rows")
+
 
 def mesh_of(devices: Sequence[Any]) -> Mesh:
     """Auto, since under explicit axes a gather or a sort is an error."""
@@ -26,7 +28,7 @@ def whole_on_each(mesh: Mesh) -> NamedSharding:
 
 def by_rows(mesh: Mesh) -> NamedSharding:
     """An equal share of the first axis on each device."""
-    return NamedSharding(mesh, PartitionSpec("rows"))
+    return NamedSharding(mesh, _ROWS)
 
 
 def of_rows(mesh: Mesh, rows: int) -> NamedSharding:
@@ -49,32 +51,29 @@ def constrained(mesh: Mesh, variables: Variables, spreads: bool) -> Variables:
     return jax.lax.with_sharding_constraint(variables, wanted)
 
 
-def in_shares(mesh: Mesh, function: Partial, shares: Any) -> Any:
+def in_shares(mesh: Mesh, function: Partial, shares: Any, results: PartitionSpec = _ROWS) -> Any:
     """`function(its rows of the shares)` on each device, where the results stay.
 
     The function must hold its arrays as a `Partial`: those of a closure keep a type that `shard_map` refuses.
     """
-    specs = PartitionSpec(), PartitionSpec("rows")
-    return jax.shard_map(operator.call, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)(
-        function, shares
+    each = jax.shard_map(
+        operator.call, mesh=mesh, in_specs=(PartitionSpec(), _ROWS), out_specs=results, check_vma=False
     )
+    return each(function, shares)
 
 
-def on_each(mesh: Mesh, function: Partial, shares: Any, summed: bool = False) -> Any:
-    """`in_shares`, with the results joined by rows or summed, and whole on each device."""
-
-    def total(function: Partial, share: Any) -> Any:
-        return jax.lax.psum(function(share), "rows")
-
-    if summed:
-        specs = PartitionSpec(), PartitionSpec("rows")
-        results = jax.shard_map(total, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False)(function, shares)
-    else:
-        results = in_shares(mesh, function, shares)
-    return jax.lax.with_sharding_constraint(results, whole_on_each(mesh))
+def joined(mesh: Mesh, function: Partial, shares: Any) -> Any:
+    """`in_shares`, with the results' rows whole on each device."""
+    return jax.lax.with_sharding_constraint(in_shares(mesh, function, shares), whole_on_each(mesh))
 
 
-def spread(mesh: Mesh, function: Partial, batch: Any, rows: int) -> Any:
+def summed(mesh: Mesh, function: Partial, shares: Any) -> Any:
+    """The sum of the devices' results, on each."""
+    total = Partial(lambda function, share: jax.lax.psum(function(share), "rows"), function)
+    return in_shares(mesh, total, shares, results=PartitionSpec())
+
+
+def mapped(mesh: Mesh, function: Partial, batch: Any, rows: int) -> Any:
     """`function(batch)`, with an equal share of the batch's rows on each device."""
 
     def padded(array: Any) -> Any:
@@ -82,4 +81,4 @@ def spread(mesh: Mesh, function: Partial, batch: Any, rows: int) -> Any:
 
     if rows % mesh.size:
         batch = jax.lax.with_sharding_constraint(jax.tree.map(padded, batch), whole_on_each(mesh))
-    return jax.tree.map(lambda array: array[:rows], on_each(mesh, function, batch))
+    return jax.tree.map(lambda array: array[:rows], joined(mesh, function, batch))

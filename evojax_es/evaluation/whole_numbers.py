@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from evojax_es.core.arrays import is_key
-from evojax_es.core.fields import is_traced
+from evojax_es.core.arrays import is_key, is_readable
 from evojax_es.evaluation import jaxprs
 
 _SUMS = {"reduce_sum", "cumsum", "dot_general", "scatter-add"}
@@ -54,7 +53,7 @@ class Survey:
 
     def size_of(self, value: Any) -> Size | None:
         """Of a known array, if it holds whole numbers."""
-        if is_traced(value) or is_key(value) or not self._is_followed((array := np.asarray(value)).dtype):
+        if not is_readable(value) or is_key(value) or not self._is_followed((array := np.asarray(value)).dtype):
             return None
         sizes = abs(array.astype(float))
         # Past 2^53 every float is whole, and such a number stands for infinity.

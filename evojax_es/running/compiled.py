@@ -40,6 +40,7 @@ class CompiledBlock(Block):
     """
 
     _loop: Loop | None = None
+    _checked: frozenset[int] = frozenset()  # the programs that have been found to fit
     _pace = 0.0  # generations a second
 
     def work(self, seconds: float, until: int, stop: threading.Event, tick: Callable[[], None]) -> None:
@@ -79,8 +80,14 @@ class CompiledBlock(Block):
         )
 
     def _check_fits(self, program: Program) -> None:
-        in_lockstep = (mesh := self.setup.mesh or self.setup.users_mesh) is not None and mesh.is_multi_process
-        devices.check_fits(program.bytes_needed(), platform.current_device(), self.sharers, in_lockstep)
+        """Only once: a run under way has its memory, and should not end because others took some for a moment."""
+        if id(program) not in self._checked:
+            need, with_others = program.bytes_needed(), self.setup.is_one_program_of_hosts
+            mesh, device = self.setup.mesh or self.setup.users_mesh, platform.current_device()
+            # A host's CPU devices have one memory.
+            sharers = self.sharers * (len(mesh.local_devices) if mesh and device.platform == "cpu" else 1)
+            devices.check_fits(need, device, sharers, with_others)
+            self._checked |= {id(program)}
 
     def _call_if_it_fits(self, program: Program, *arguments: Any) -> Any:
         program.prepare(*arguments)
@@ -170,9 +177,8 @@ class CompiledBlock(Block):
         runs = self._call_loop(runs, Pause(np.int32(steps), np.int32(until), np.False_))
         made_all_steps = due(runs, until) < self._loop.stage.stop
         spent = max(time.perf_counter() - before, 1e-6)
-        if (mesh := self.setup.mesh or self.setup.users_mesh) and mesh.is_multi_process:
-            # The hosts share one program, so they go by one clock.
-            spent = hosts.gather(spent)[0]
+        if self.setup.is_one_program_of_hosts:
+            spent = hosts.gather("the clock", spent)[0]
         if made_all_steps:
             self._pace = steps / spent
             if is_fresh:

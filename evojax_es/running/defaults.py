@@ -13,7 +13,7 @@ from evojax_es.algorithms.populations.nsga2 import NSGA2
 from evojax_es.algorithms.strategies.des import DES
 from evojax_es.algorithms.strategies.mmes import MMES
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import is_traced
+from evojax_es.core.arrays import is_readable
 from evojax_es.core.layout import Layout
 from evojax_es.core.task import Task
 
@@ -55,7 +55,7 @@ def _is_a_network(layout: Layout) -> bool:
     """Whether most variables are in matrices that start as weights do. Only then is a fixed step known to fit."""
 
     def starts_as_weights(value: Any) -> bool:
-        if is_traced(value):
+        if not is_readable(value):
             return True
         with jax.ensure_compile_time_eval():
             return bool(_SMALLEST_WEIGHTS**2 < (value.astype("float32") ** 2).mean() < _LARGEST_WEIGHTS**2)

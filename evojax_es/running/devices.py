@@ -20,10 +20,17 @@ def chosen(devices: Any) -> list[Any] | None:
     """The devices that the option stands for: a count, `"all"`, a device or a list of them."""
     if devices is None:
         return None
+    listed = _listed(devices)
+    if (owners := {device.process_index for device in listed}) != {jax.process_index()} and len(
+        owners
+    ) < jax.process_count():
+        raise refusal("devices", devices, "this host's own, such as jax.local_devices(), or some of every host")
+    return listed
+
+
+def _listed(devices: Any) -> list[Any]:
     listed = [devices] if isinstance(devices, jax.Device) else devices
     if isinstance(listed, Sequence) and listed and all(isinstance(device, jax.Device) for device in listed):
-        if not hosts.are_several(listed) and listed[0].process_index != jax.process_index():
-            raise refusal("devices", devices, "this host's own, such as jax.local_devices(), or those of several hosts")
         return list(dict.fromkeys(listed))
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
@@ -50,8 +57,12 @@ def check_fits(need: Need, device: Any, sharers: int = 1, with_other_hosts: bool
     room = platform.memory(device) / sharers
     if need.more > _LEAST_WORTH_ASKING_FOR:
         room = min(room, need.arguments + platform.free_memory(device) / sharers)
-    if sum(need) > (room := min(hosts.gather(room)) if with_other_hosts else room):
+    if sum(need) > (room := min(hosts.gather("the check of memory", room)) if with_other_hosts else room):
         raise MemoryError(
-            f"this run needs at least {sum(need) / 1e9:,.1f} GB, and the device has room for {room / 1e9:,.1f} GB: "
-            "use a smaller population or max_population, or for very many variables SepCMAES, SNES or OpenES"
+            f"this run needs at least {_size(sum(need))}, and the device has room for {_size(room)} beside what is in "
+            "use: take a smaller population or max_population, or for very many variables LowRankES, OpenES or SepCMAES"
         )
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

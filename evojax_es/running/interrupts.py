@@ -19,7 +19,7 @@ class Interrupted(KeyboardInterrupt):
 def handled(put_off: threading.Event | None) -> Iterator[None]:
     """SIGTERM, by which a scheduler of jobs warns before it kills, acts as Ctrl-C. The user's handlers are left alone.
 
-    Given an event, the first signal only sets it: hosts that run one program must all stop at the same point.
+    Given an event, the first signal only sets it: hosts that share a job must all stop at the same point.
     """
 
     def interrupt(*_: Any) -> None:

@@ -23,9 +23,11 @@ from evojax_es.running.plan import Plan
 from evojax_es.running.progress import Bar
 from evojax_es_kernels import platform
 
+_SIGNAL = "a signal"
+
 
 class Scheduler:
-    """Hosts that share a job are dealt its blocks, or else run one program in lockstep and decide together."""
+    """Hosts that share a job are dealt its blocks, or else run one program and decide together."""
 
     def __init__(self, plan: Plan, progress: bool | None, about: dict[str, Any] | None) -> None:
         """`about` is what a file says of a sweep, and `None` for a run."""
@@ -37,9 +39,9 @@ class Scheduler:
         )
         for setup in plan.setups if is_shared else ():
             sharing.check_same_job(setup, plan.seeds, call)
-        self._with_others = hosts.are_several(workers)
-        self._in_lockstep, self._signalled = is_shared and not self._with_others, threading.Event()
-        if self._with_others and plan.setup.callback:
+        self._deals_blocks = hosts.are_several(workers)
+        self._is_one_program, self._signalled = is_shared and not self._deals_blocks, threading.Event()
+        if self._deals_blocks and plan.setup.callback:
             raise ValueError("a sweep over several hosts takes no callback, since no host sees it whole: use track")
         self._ledger = Ledger(plan, call) if self._file else None
         self._blocks = plan.blocks(len(workers), self._ledger.asked if self._ledger else [])
@@ -47,7 +49,7 @@ class Scheduler:
         self._turns = -(-len(self._blocks) // len(workers))
         self._seconds = plan.setup.seconds / self._turns
         self._theirs: dict[bytes, dict[str, Any]] = {}  # the other hosts' latest records, by their first runs
-        if self._with_others:
+        if self._deals_blocks:
             owners = [workers[index % len(workers)].process_index for index in range(len(self._blocks))]
             pairs = [(block, owner == jax.process_index()) for block, owner in zip(self._blocks, owners, strict=True)]
             self._theirs = {b.places[0].tobytes(): records.record(b) for b, is_mine in pairs if not is_mine and b.runs}
@@ -62,7 +64,7 @@ class Scheduler:
         """Work off all blocks, and wrap them up. Whatever ends the work, its exception and the checkpoint have that."""
         waiting = [block for block in self._blocks if block.result is None]
         try:
-            with interrupts.handled(put_off=self._signalled if self._in_lockstep else None):
+            with interrupts.handled(put_off=self._signalled if self._is_one_program or self._deals_blocks else None):
                 self._call_back(wrap)
                 self._work_off(ENDLESS)
         except KeyboardInterrupt:
@@ -76,7 +78,7 @@ class Scheduler:
                 error.result = wrap(started, Status.INTERRUPTED) if started else None  # type: ignore[attr-defined]
             raise
         finally:
-            if self._file and (waiting or self._with_others) and any(block.runs for block in self._blocks):
+            if self._file and (waiting or self._deals_blocks) and any(block.runs for block in self._blocks):
                 self._file.save(self._content)
             if self._blocks:
                 self._bar.update(self._blocks, self._seconds, last=True)
@@ -111,15 +113,17 @@ class Scheduler:
                 return
 
     def _agreed(self, *values: Any) -> tuple[Any, ...]:
-        """In lockstep, the greatest of each value over the hosts."""
-        return tuple(map(max, zip(*hosts.gather(values), strict=True))) if self._in_lockstep else values
+        """In one program of several hosts, the greatest of each value over the hosts."""
+        return (
+            tuple(map(max, zip(*hosts.gather("a decision", values), strict=True))) if self._is_one_program else values
+        )
 
     def _work_off(self, until: int) -> None:
         waiting, self._stop = [block for block in self._blocks if block.result is None], threading.Event()
         # A compiler at work would take from the seconds of a timed run. Another device has programs of its own.
         may_prepare = len(set(self._workers)) == 1 and self._seconds == math.inf
         self._next = dict(zip(waiting, waiting[len(self._workers) :], strict=False)) if may_prepare else {}
-        if len(self._workers) > 1 or self._with_others:
+        if len(self._workers) > 1 or self._deals_blocks:
             return self._side_by_side(waiting, until)
         for block in waiting:
             self._work(block, until, self._workers[0], self._tick)
@@ -138,13 +142,13 @@ class Scheduler:
                 self._prepare_next(block)
                 block.work(self._seconds, until, self._stop, tick)
             if block.result and self._about_sweep:
-                block.leave_the_device(keep_runs=bool(self._file) or self._with_others)
+                block.leave_the_device(keep_runs=bool(self._file) or self._deals_blocks)
             else:
                 # A program fails only when it is waited for.
                 jax.block_until_ready(block.result)
         except Exception as error:
-            # In lockstep, only our own check is sure to have refused on every host.
-            if not (isinstance(error, MemoryError) if self._in_lockstep else platform.is_out_of_memory(error)):
+            # Only our own check is sure to have refused on every host.
+            if not (isinstance(error, MemoryError) if self._is_one_program else platform.is_out_of_memory(error)):
                 raise
             block.result = None
             if block.padded == block.sharers == 1:
@@ -187,6 +191,7 @@ class Scheduler:
             finally:
                 free.put(device)
 
+        has_heard = ""  # why another host has stopped
         with ThreadPoolExecutor(max(len(self._workers), 1)) as pool:
             try:
                 pending = {pool.submit(platform.with_current_settings(work), block) for block in waiting}
@@ -195,36 +200,52 @@ class Scheduler:
                     ended, pending = wait(pending, SECONDS_BETWEEN_RETURNS, FIRST_COMPLETED)
                     for future in ended:
                         future.result()
-                    if self._blocks:
-                        self._tick()
-                    if not self._with_others:
+                    self._tick()
+                    if not self._deals_blocks:
                         if not pending:
                             return
                     elif not pending or time.perf_counter() - exchanged_at > checkpoints.SECONDS_BETWEEN_SAVES:
-                        if self._exchange(is_done=not pending):
+                        is_done, has_heard = self._exchange(is_done=not pending)
+                        if has_heard:
+                            raise (
+                                KeyboardInterrupt
+                                if has_heard == _SIGNAL
+                                else RuntimeError(f"another host: {has_heard}")
+                            )
+                        if is_done:
                             return
                         exchanged_at = time.perf_counter()
-            finally:
+            except BaseException as error:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
+                if self._deals_blocks:
+                    # Or the others would wait for ever. Once all have stopped, they share their last work.
+                    if not has_heard:
+                        self._exchange(True, _SIGNAL if isinstance(error, KeyboardInterrupt) else repr(error))
+                    self._exchange(True)
+                raise
 
-    def _exchange(self, is_done: bool) -> bool:
-        """Tell the other hosts what is new here, and hear theirs. Returns whether all are done."""
+    def _exchange(self, is_done: bool, stopped_by: str = "") -> tuple[bool, str]:
+        """Tell the other hosts what is new here, and hear theirs. Returns whether all are done, and why any stopped."""
         news = [b for b in list(self._blocks) if b not in self._records and (b.result or (self._file and b.runs))]
-        messages = hosts.gather({"done": is_done, "records": [self._record(block) for block in news]})
+        messages = hosts.gather(
+            "the exchange of results",
+            {"done": is_done, "stopped_by": stopped_by, "records": list(map(self._record, news))},
+        )
         for host, message in enumerate(messages):
             if host != jax.process_index():
                 self._theirs |= {record["places"][0].tobytes(): record for record in message["records"]}
         if self._file and not jax.process_index() and any(block.runs for block in self._blocks):
             # Only what the others have heard of counts as ended here, or they would never hear of it.
             self._file.save(lambda: self._content(lambda block: self._records.get(block) or records.record(block)))
-        return all(message["done"] for message in messages)
+        return all(message["done"] for message in messages), max(message["stopped_by"] for message in messages)
 
     def _tick(self) -> None:
         blocks = list(self._blocks)
-        self._bar.update(blocks, self._seconds)
+        if blocks:
+            self._bar.update(blocks, self._seconds)
         ended, is_due = [block for block in blocks if block.result], False
-        if self._file and not self._with_others and len(ended) < len(blocks) and any(block.runs for block in blocks):
+        if self._file and not self._deals_blocks and len(ended) < len(blocks) and any(block.runs for block in blocks):
             is_due = self._file.is_due(any(block not in self._records for block in ended))
         is_signalled, is_due = self._agreed(self._signalled.is_set(), is_due)
         if is_signalled:

@@ -21,7 +21,7 @@ def seed_words(seed: Any, is_shared: bool) -> Any:
     """The two words of an integer seed, of a key, or for `None` of a fresh seed, which is one for a shared job."""
     if seed is None:
         fresh = secrets.randbits(31)
-        return uint64.of(hosts.gather(fresh)[0] if is_shared else fresh)
+        return uint64.of(hosts.gather("the seed", fresh)[0] if is_shared else fresh)
     dtype, shape = getattr(seed, "dtype", int), getattr(seed, "shape", ())
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or random.is_raw_key(seed):
         return random.words_of(seed)

@@ -165,6 +165,11 @@ class Setup:
         local = [device for device in self.devices or () if device.process_index == jax.process_index()]
         return local[0] if local else platform.current_device()
 
+    @property
+    def is_one_program_of_hosts(self) -> bool:
+        """Whether several hosts run each program together, and so must decide all things together."""
+        return (mesh := self.mesh or self.users_mesh) is not None and mesh.is_multi_process
+
     def placement(self) -> Any:
         """Where this thread's programs run."""
         mesh = self.mesh or self.users_mesh

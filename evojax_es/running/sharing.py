@@ -34,11 +34,13 @@ def check_same_job(setup: Setup, seeds: np.ndarray, call: str) -> None:
         "version": problem.version,
         "data of the objective": identity.of_args(data),
     }
-    first, *others = hosts.gather(mine)
+    first, *others = hosts.gather("the comparison of the jobs", mine)
     differences = [what for theirs in others for what in first if theirs[what] != first[what]]
     if not differences and problem.version is None:
-        probes.restore(hosts.from_the_first(probes.anywhere))
-        found = hosts.gather(probes.difference() if jax.process_index() else None)
+        # A JAX objective may need all hosts to evaluate it. One on the host is costly, and runs once on each.
+        is_first, is_host = not jax.process_index(), problem.host
+        probes.restore(hosts.gather("the probes", probes.anywhere() if is_first or not is_host else None)[0])
+        found = hosts.gather("the probes' values", None if is_first and is_host else probes.difference())
         hint = "if it is merely not repeatable, give the Problem a version"
         differences = [f"objective ({difference}; {hint})" for difference in found if difference]
     if differences:

@@ -38,7 +38,9 @@ def opened(path: archive.FilePath | None, is_shared: Callable[[], bool]) -> Iter
     with contextlib.ExitStack() as stack:
         take_up = functools.partial(_lock_and_read, Path(path), stack)
         if jax.process_count() > 1 and is_shared():
-            yield Checkpoint(Path(path), hosts.from_the_first(take_up), is_ours=not jax.process_index())
+            yield Checkpoint(
+                Path(path), hosts.from_the_first("the checkpoint", take_up), is_ours=not jax.process_index()
+            )
         else:
             yield Checkpoint(Path(path), take_up(), is_ours=True)
 

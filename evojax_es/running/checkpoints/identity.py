@@ -13,11 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from evojax_es.core.arrays import as_numpy
+from evojax_es.core.arrays import as_numpy, is_on_other_hosts
 from evojax_es.core.spaces import Integer, Real
 from evojax_es.running.setup import Setup
 
 CALL = "kind of call (run or sweep)"
+_SLICE = 2**20
 
 
 def of(setup: Setup, seeds: np.ndarray, call: str, may_grow: bool = False) -> dict[str, Any]:
@@ -56,13 +57,15 @@ def digest(value: Any) -> str:
 
 
 def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
-    if isinstance(value, jax.Array) and not (value.is_fully_addressable or value.is_fully_replicated):
-        # No host has all of it.
+    if is_on_other_hosts(value):
         yield value.shape
         return
     if _is_numeric(value):
         array = as_numpy(value)
-        yield from (array.shape, array.astype(float).tobytes())
+        yield array.shape
+        # By slices, since the data may be large and of a narrow dtype.
+        flat = array.reshape(-1)
+        yield from (flat[start : start + _SLICE].astype(float).tobytes() for start in range(0, array.size, _SLICE))
         return
     if isinstance(value, Real | Integer):
         # However its bounds were written.
