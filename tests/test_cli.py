@@ -123,6 +123,20 @@ def test_several_problems_with_sampled_settings(command, tmp_path):
     assert command(line, "--export", tmp_path / "ioh")[:2] == (2, "")
 
 
+def test_a_study_that_cannot_be_ranked_is_shown_all_the_same(command, tmp_path):
+    line = "sweep bbob_f1_d2 bbob_f1_d3 --algorithm DE --grid population=4,50 --generations 1 --export"
+    status, out, _ = command(line, tmp_path)
+    assert (status, "no ranking" in out, "f1_d3/1" in out) == (0, True, True)
+    about = json.loads((tmp_path / "configuration_0" / "IOHprofiler_f1.json").read_text())
+    assert [scenario["dimension"] for scenario in about["scenarios"]] == [2, 3]
+
+
+def test_a_longer_sweep_keeps_the_default_that_it_began_with(command, tmp_path):
+    for budget in (40, 400):
+        command(f"sweep sphere --size 3 --set step_size=0.1 --evaluations {budget} --out", tmp_path)
+    assert es.load(tmp_path / "result.npz")[0, 0].history.population[0] == 5
+
+
 def test_tune_prints_saves_and_resumes(command, problem_file, tmp_path):
     line = "tune --algorithm DES --set offspring=3 --space step_size=0.01:1:log --runs 27 --evaluations 10 --out"
     name = problem_file(SIMULATOR.format(call=25, fault="raise KeyboardInterrupt"))

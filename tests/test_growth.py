@@ -1,11 +1,15 @@
 """A sweep that grows on its checkpoint."""
 
 import itertools
+from types import SimpleNamespace
 
+import jax
 import numpy as np
+import optax
 import pytest
 
 import evojax_es as es
+from evojax_es.running.checkpoints.identity import digest
 
 pytestmark = pytest.mark.xdist_group("growth")
 
@@ -85,21 +89,43 @@ def test_a_repeated_setting_is_two_runs(path):
     np.testing.assert_array_equal(twice.f[0, 0], twice.f[0, 1])
 
 
-def test_a_lone_problem_is_known_among_named_ones(path):
-    alone, _ = sweep(PROBLEMS["b"], checkpoint=path)
-    study, cost = sweep(checkpoint=path)
-    assert cost == 4 * EACH
-    np.testing.assert_array_equal(study.f[1], alone.f)
-    assert [sweep(PROBLEMS["b"], checkpoint=path)[1], sweep(checkpoint=path)[1]] == [0, 0]
-    assert sweep(PROBLEMS["a"], checkpoint=path)[1] == 0
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_lone_problem_is_never_taken_for_a_named_one(order, path):
+    first, second = [PROBLEMS["b"], "ab"][::order]
+    sweep(first, checkpoint=path)
+    with pytest.raises(ValueError, match="needs a dict from the first"):
+        sweep(second, checkpoint=path)
+
+
+def test_schedules_that_differ_are_told_apart():
+    class Fading:
+        def __init__(self, rate):
+            self.rate = rate
+
+        def __call__(self, step):
+            return self.rate**step
+
+    def reading(config):
+        return lambda step: config.inner.rate**step
+
+    makers = [
+        lambda rate: optax.linear_schedule(1.0, 0.0, np.int64(100 * rate)),
+        lambda rate: lambda step, *, rate=rate: rate**step,
+        lambda rate: reading(SimpleNamespace(inner=SimpleNamespace(rate=np.float32(rate)))),
+        lambda rate: jax.jit(lambda step: rate**step),
+        lambda rate: Fading(rate).__call__,
+        Fading,
+    ]
+    for make in makers:
+        first, again, other = (digest(es.DE(schedule=make(rate))) for rate in (0.5, 0.5, 0.9))
+        assert first == again != other
 
 
 def test_another_problem_under_a_known_name_is_refused(path):
     sweep("a", checkpoint=path)
     saved = path.read_bytes()
-    for problems in ({"a": PROBLEMS["b"]}, PROBLEMS["b"]):
-        with pytest.raises(ValueError, match="other values in its args under the name 'a'"):
-            sweep(problems, checkpoint=path)
+    with pytest.raises(ValueError, match="other values in its args under the name 'a'"):
+        sweep({"a": PROBLEMS["b"]}, checkpoint=path)
     with pytest.raises(ValueError, match="another kind of call"):
         es.run(PROBLEMS["a"], es.DES(4), checkpoint=path)
     assert path.read_bytes() == saved

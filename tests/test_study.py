@@ -143,3 +143,8 @@ def test_many_objectives_share_the_algorithms_program(blocks, tmp_path, compiles
         np.testing.assert_allclose(ours.history.mean, theirs.history.mean)
     with compiles_nothing():
         assert es.sweep(problems, algorithm, generations=30).table().equals(study.table())
+
+
+def test_a_32_bit_run_that_has_found_the_optimum_reaches_every_target():
+    problem = es.Problem(lambda x: jnp.sum(x**2) + 100.3, es.Real(-1, 1, 2), optimum=100.3)
+    assert es.sweep({"a": problem}, es.DES(), generations=0, x0=np.zeros(2)).ecdf()["reached"].max() == 1

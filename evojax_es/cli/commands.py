@@ -65,7 +65,8 @@ def _algorithms(
         if not isinstance(problem, Problem):
             raise ValueError("each problem of a study has a default algorithm of its own, so --set needs --algorithm")
         saved = given["out"] and Path(given["out"], folder.SAVED)
-        stored = checkpoint.read(saved) if saved and saved.exists() else {}
+        headers = checkpoint.headers_of(checkpoint.read(saved) if saved and saved.exists() else None)
+        stored = headers.get(checkpoint.UNNAMED, {})
         budget = stored.get("default_budget", Budget(evaluations=given["evaluations"]).evaluations)
         chosen = [default_algorithm(precision.prepare(problem).task, budget)]
     return [with_fields(algorithm, settings) for algorithm in chosen] or None

@@ -52,13 +52,9 @@ def write(folder: Path, work: Work) -> None:
 
     if isinstance(work, Tuned):
         work.fresh.save(folder / SAVED)
-    frames, subjects = (
-        _of_tuning(work)
-        if isinstance(work, Tuned)
-        else _of_study(work)
-        if isinstance(work, Study)
-        else _of_one_problem(work)
-    )
+        frames, subjects = _of_tuning(work)
+    else:
+        frames, subjects = _of_study(work) if isinstance(work, Study) else _of_one_problem(work)
     for name, frame in frames.items():
         tables.write_csv(frame, folder / f"{name}.csv")
     for plot, subject in subjects.items():
@@ -86,7 +82,7 @@ def _of_one_problem(work: Result | Sweep) -> Outputs:
 def _of_study(study: Study) -> Outputs:
     frames = {"summary": study.summary(), "runs": study.table()}
     subjects: dict[Callable[..., Any], Any] = {plots.effects: study} if _shows_effects(study) else {}
-    if (ranking := ranking_of(study)) is not None:
+    if (ranking := ranking_of(study)[0]) is not None:
         frames["ranking"], subjects[plots.ranks] = ranking, study
     if all(entry.optimum is not None for entry in study.entries.values()):
         frames["ecdf"], subjects[plots.ecdf] = study.ecdf(), study

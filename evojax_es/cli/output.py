@@ -93,9 +93,14 @@ def _text(value: Any) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
-def ranking_of(study: Study) -> Any:
-    """Its ranking, or None if there is nothing to rank yet."""
-    return study.ranking() if min(study.shape[:2]) > 1 and not study.unfinished.any() else None
+def ranking_of(study: Study) -> tuple[Any, str]:
+    """Its ranking, or None with any reason worth telling. The runs must be shown and saved all the same."""
+    if min(study.shape[:2]) == 1 or study.unfinished.any():
+        return None, ""
+    try:
+        return study.ranking(), ""
+    except ValueError as error:
+        return None, f"\nThere is no ranking, since {error}."
 
 
 def _failures(work: Sweep | Study) -> np.ndarray:
@@ -109,7 +114,7 @@ def _document(work: Sweep | Study) -> dict[str, Any]:
         "summary": work.summary().assign(failures=failures.sum(axis=1)),
         "runs": work.table().assign(failures=failures.ravel()),
     }
-    if isinstance(work, Study) and (ranking := ranking_of(work)) is not None:
+    if isinstance(work, Study) and (ranking := ranking_of(work)[0]) is not None:
         frames["ranking"] = ranking
     return {name: frame.to_dict("records") for name, frame in frames.items()} | {"failures": failures.sum()}
 
@@ -138,8 +143,9 @@ def _sweep_text(sweep: Sweep) -> str:
 
 
 def _study_text(study: Study) -> str:
-    if (ranking := ranking_of(study)) is None:
-        return _summary_text(study)
+    ranking, why_none = ranking_of(study)
+    if ranking is None:
+        return _summary_text(study) + why_none
     summary = _summary_text(study, is_left_out=math.prod(study.shape[:2]) > _MOST_ROWS)
     part = f", the best {_MOST_ROWS} of {len(ranking):,}" * (len(ranking) > _MOST_ROWS)
     return f"{summary}\n\nRanking over {len(study)} problems{part}:\n{_frame_text(ranking.head(_MOST_ROWS))}"

@@ -71,8 +71,8 @@ class Plan:
         """The stored blocks, then the rest. Each program has one size, and a few take turns to compile side by side."""
         # Many problems keep the workers busy without smaller blocks.
         is_pinned = self.setup.runs_per_program is not None
-        sharers = 1 if self.setups[1:] and len(self._groups) >= 2 * workers and not is_pinned else workers
-        sizes = [_block_size(group, self._planned_runs(group), sharers) for group in self._groups]
+        threads = 1 if self.setups[1:] and len(self._groups) >= 2 * workers and not is_pinned else workers
+        sizes = [_block_size(group, self._planned_runs(group), threads) for group in self._groups]
         self._choose_kinds(sizes)
         blocks, is_stored = [], np.zeros((len(self.algorithms), len(self.seeds)), bool)
         for record in stored:
@@ -84,7 +84,7 @@ class Plan:
             is_missing = ~is_stored[*(runs := self._places(group)).T]
             # An interrupted sweep goes on in the same blocks. One that has grown would fill those with repeats.
             if not is_pinned and np.any(is_missing != is_missing[np.arange(len(runs)) // size * size]):
-                size = _block_size(group, int(is_missing.sum()), sharers)
+                size = _block_size(group, int(is_missing.sum()), threads)
             queues.append(self.cut(runs[is_missing], size))
         for first in range(0, len(queues), workers):
             turns = itertools.zip_longest(*queues[first : first + workers])

@@ -19,6 +19,7 @@ from evojax_es.study.runs import Runs
 _VERSION = "0.3.18"  # of IOHexperimenter, whose layout this is
 # Readers hold these numbers in 16 bits.
 _INSTANCE, _NUMBERED = re.compile(r"(.+)/([0-9]{1,4})", re.DOTALL), re.compile(r"f([1-9][0-9]{0,3})")
+_SIZED = re.compile(r"^(f[0-9]+)_d[0-9]+$")
 
 
 def write(folder: FilePath, entries: Mapping[str, Entry], configurations: Sequence[tables.Settings]) -> None:
@@ -26,7 +27,7 @@ def write(folder: FilePath, entries: Mapping[str, Entry], configurations: Sequen
     folder, functions = Path(folder), collections.defaultdict(list)
     for name, sweep, entry in finished(entries, needs_one_objective=True):
         function, instance = match.groups() if (match := _INSTANCE.fullmatch(name)) else (name, 1)
-        functions[function].append((int(instance), sweep, entry))
+        functions[_SIZED.sub(r"\1", function)].append((int(instance), sweep, entry))
     for function, members in functions.items():
         if len({(sweep.signs[0], entry.optimum is None) for _, sweep, entry in members}) > 1:
             raise ValueError(f"the instances of {function!r} differ in direction or in having an optimum: rename them")

@@ -32,16 +32,14 @@ def options_for(problem: Problem, problems: Mapping[str, Problem], options: dict
     return options | {"devices" if problem.host else "executor": None}
 
 
-def set_up_all(
-    problems: Mapping[str, Problem], set_up: Callable[[Problem, str], Setup], stored_names: Mapping[str, str]
-) -> list[Setup]:
+def set_up_all(problems: Mapping[str, Problem], set_up: Callable[[Problem, str], Setup]) -> list[Setup]:
     """Problems that differ only in the values of their `args` are traced once."""
     setups, traced = [], dict[Hashable, Setup]()
     for name, problem in problems.items():
-        form, stored_name = _form(problem) if len(problems) > 1 else None, stored_names.get(name, name)
+        form = _form(problem) if len(problems) > 1 else None
         try:
-            if not (setup := traced[form].with_args(problem, stored_name) if form in traced else None):
-                setup = set_up(problem, stored_name)
+            if not (setup := traced[form].with_args(problem, name) if form in traced else None):
+                setup = set_up(problem, name)
         except Exception as error:
             if name:
                 error.add_note(f"This is about the problem {name!r}.")
@@ -66,4 +64,6 @@ def facts(setup: Setup) -> dict[str, Any]:
     """What a study keeps of a problem."""
     optimum = setup.problem.optimum
     has_one = optimum is not None and np.size(optimum) == 1
-    return {"optimum": float(np.ravel(optimum)[0]) if has_one else None, "size": int(setup.task.layout.count())}
+    # As the runs see it, or one that has reached it would stay a rounding error away.
+    rounded = float(np.asarray(optimum, f"float{setup.bits}").item()) if has_one else None
+    return {"optimum": rounded, "size": int(setup.task.layout.count())}

@@ -19,7 +19,6 @@ from evojax_es.loop.result import Result
 from evojax_es.running import sharing
 from evojax_es.running.block import Outcome
 from evojax_es.running.checkpoints import file as checkpoint
-from evojax_es.running.checkpoints.ledger import stored_names
 from evojax_es.running.plan import Plan, narrowest
 from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import words_of_seeds
@@ -78,12 +77,9 @@ def sweep(
     def is_shared(setups: list[Setup]) -> bool:
         return sharing.is_shared(narrowest(setups), is_a_sweep=True)
 
-    with checkpoint.opened(path, lambda: is_shared(problems.set_up_all(named, set_up, {}))) as file:
-        in_file = partial(set_up, file=file)
-        setups = problems.set_up_all(named, in_file, {})
+    with checkpoint.opened(path, lambda: is_shared(problems.set_up_all(named, set_up))) as file:
+        setups = problems.set_up_all(named, partial(set_up, file=file))
         words = words_of_seeds(seeds, len(setups) * len(setups[0].configurations), shared := is_shared(setups))
-        if file and (renamed := stored_names(file, named, in_file, words)):
-            setups = problems.set_up_all(named, in_file, renamed)
         resolved = [[setup.resolve(one) for one, _ in setup.configurations] for setup in setups]
         each = [_about(setup, own, words) for setup, own in zip(setups, resolved, strict=True)]
         about: dict[str, Any] = {"sweep": each[0]}

@@ -59,4 +59,4 @@ def _least_loss(name: str, runs: Runs, entry: Entry, optima: Any, losses: np.nda
             f"targets are distances from the optimum, and {name!r} has none: give its Problem an optimum, pass "
             f'optima={{{name!r}: value}}, or pass optima="best" for the best value that any run found'
         )
-    return runs.signs[0] * check_number(f"the optimum of {name!r}", optimum)
+    return runs.signs[0] * float(runs.f.dtype.type(check_number(f"the optimum of {name!r}", optimum)))

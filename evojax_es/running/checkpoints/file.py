@@ -27,6 +27,11 @@ def read(path: archive.FilePath) -> dict[str, Any]:
     return format1.upgrade(content) if version == 1 else content
 
 
+def headers_of(content: dict[str, Any] | None) -> dict[str, Any]:
+    """What a checkpoint knows of each problem. A sweep may have several."""
+    return content.get("problems", {UNNAMED: content}) if content else {}
+
+
 @contextlib.contextmanager
 def opened(path: archive.FilePath | None, is_shared: Callable[[], bool]) -> Iterator["Checkpoint | None"]:
     """The checkpoint at this path, which no other job can open meanwhile. That of a shared job is the first host's."""
@@ -73,8 +78,7 @@ class Checkpoint:
 
     def __init__(self, path: Path, content: dict[str, Any] | None, is_ours: bool) -> None:
         self.path, self.content, self._is_ours = path, content, is_ours
-        # What it knows of each problem. A sweep may have several.
-        self.headers: dict[str, Any] = content.get("problems", {UNNAMED: content}) if content else {}
+        self.headers = headers_of(content)
         self._saved_at, self._cost, self._has_warned = time.perf_counter(), 0.0, False
 
     def is_due(self, a_block_has_ended: bool) -> bool:

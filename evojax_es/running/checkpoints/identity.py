@@ -7,7 +7,7 @@ import hashlib
 import inspect
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from evojax_es.running.setup import Setup
 
 CALL = "kind of call (run or sweep)"
 _SLICE = 2**20
+_DATA = int, float, str, dict, list, tuple, np.ndarray, np.generic, jax.Array
 
 
 def of(setup: Setup, seeds: np.ndarray, call: str, may_grow: bool = False) -> dict[str, Any]:
@@ -96,19 +97,48 @@ def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
 
 def _code_of(function: Any) -> Iterator[Any]:
     """A schedule or an optimizer: its code and what it reads. One of optax or JAX stands by its name."""
+    is_known = _is_from_a_library(getattr(function, "__module__", None))
     if isinstance(function, functools.partial):
         yield from (function.func, function.args, function.keywords)
-    elif not inspect.isfunction(function):
-        yield getattr(function, "__name__", type(function).__name__)
-    else:
-        code, is_known = function.__code__, (function.__module__ or "").partition(".")[0] in ("jax", "optax")
-        read = {} if is_known else {name: function.__globals__.get(name) for name in code.co_names}
+    elif inspect.isfunction(function):
+        code = function.__code__
+        read = {} if is_known else {name: function.__globals__.get(name) for name in _names_in(code)}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # an empty cell
                 read[name] = cell.cell_contents
-        kinds = int, float, str, dict, list, tuple, np.ndarray, jax.Array, types.FunctionType, functools.partial
-        yield {name: value for name, value in read.items() if isinstance(value, kinds)}
+        yield _values_among(read | (function.__kwdefaults__ or {}), _names_in(code))
         yield function.__qualname__ if is_known else (function.__defaults__, _instructions(code))
+    elif is_known or inspect.isclass(function) or inspect.isbuiltin(function):
+        yield getattr(function, "__name__", type(function).__name__)
+    elif hasattr(function, "__wrapped__"):
+        yield function.__wrapped__
+    else:
+        method = function if inspect.ismethod(function) else function.__call__
+        yield getattr(method, "__func__", type(function).__name__)
+        yield _values_among(getattr(getattr(method, "__self__", None), "__dict__", {}), None)
+
+
+def _is_from_a_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in ("jax", "optax", "numpy")
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (name for one in code.co_consts if isinstance(one, types.CodeType) for name in _names_in(one))
+    return [*code.co_names, *inner]
+
+
+def _values_among(read: Mapping[str, Any], attributes: Collection[str] | None, depth: int = 3) -> dict[str, Any]:
+    """The data and the functions. Any other object, such as a configuration, stands by these of its attributes."""
+    found = {}
+    for name, value in read.items():
+        if isinstance(value, _DATA) or (callable(value) and not inspect.isclass(value)):
+            found[name] = value
+        elif depth and not (inspect.ismodule(value) and _is_from_a_library(value.__name__)):
+            own = getattr(value, "__dict__", {})
+            wanted = {one: own[one] for one in own if attributes is None or one in attributes}
+            if held := _values_among(wanted, attributes, depth - 1):
+                found[name] = held
+    return found
 
 
 def _instructions(code: Any) -> Any:

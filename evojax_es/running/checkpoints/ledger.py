@@ -4,42 +4,19 @@ A run is known by its problem's name, its algorithm's digest and its seed.
 """
 
 import collections
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from evojax_es.core import uint64
 from evojax_es.core.arrays import map_arrays
-from evojax_es.core.problem import Problem
 from evojax_es.running.checkpoints import identity, records
-from evojax_es.running.checkpoints.file import UNNAMED, Checkpoint
+from evojax_es.running.checkpoints.file import UNNAMED
 from evojax_es.running.checkpoints.ownership import Ownership, Refusal
 from evojax_es.running.plan import Plan
-from evojax_es.running.setup import Setup
 
 Record = dict[str, Any]
-
-
-def stored_names(
-    file: Checkpoint, problems: Mapping[str, Problem], set_up: Callable[[Problem, str], Setup], seeds: np.ndarray
-) -> dict[str, str]:
-    """What the file calls a problem that has a name only there, or only here. It is known by what it is."""
-    ours = [name for name in problems if name not in file.headers]
-    theirs = [name for name in file.headers if name not in problems]
-    if UNNAMED in problems and theirs:
-        ours, theirs = [UNNAMED], list(file.headers)
-    refusal = None
-    for mine, stored in ((mine, stored) for mine in ours for stored in theirs if UNNAMED in (mine, stored)):
-        try:
-            Ownership(set_up(problems[mine], stored), seeds, "sweep")
-        except Refusal as error:
-            refusal = refusal or error
-        else:
-            return {mine: stored}
-    if refusal and len(ours) == len(problems):
-        raise refusal
-    return {}
 
 
 class Ledger:
@@ -51,6 +28,12 @@ class Ledger:
         self._plan, self._is_a_sweep, content = plan, call == "sweep", file.content or {"blocks": []}
         if "problems" in content and not self._is_a_sweep:
             raise Refusal(file.path, f"another {identity.CALL}", "use another path")
+        if file.headers and (UNNAMED in file.headers) != (plan.setup.name == UNNAMED):
+            # Nothing could tell for sure which of the named problems the lone one is.
+            whose = "one problem without a name" if UNNAMED in file.headers else "named problems"
+            raise Refusal(
+                file.path, whose, "use another path. To grow by problems, a sweep needs a dict from the first"
+            )
         self.ownerships = {setup: Ownership(setup, plan.seeds, call) for setup in plan.setups}
         self._headers, self._probed = dict(file.headers), dict[int, Record]()
         self._known = list(_configurations(plan)) if self._is_a_sweep else []
@@ -60,8 +43,7 @@ class Ledger:
             self._sort(content["blocks"] + content["spare"], content["configurations"])
         elif content["blocks"]:
             # A run, or a sweep of format 1, which must be the very same.
-            first = [setup.name for setup in plan.setups].index(UNNAMED) * len(plan.setup.configurations)
-            self.asked = [record | {"places": np.add(record["places"], [first, 0])} for record in content["blocks"]]
+            self.asked = content["blocks"]
 
     def _sort(self, stored: list[Record], configurations: list[tuple[Any, ...]]) -> None:
         count, self._known = len(self._known), list(dict.fromkeys(self._known + configurations))

@@ -37,6 +37,8 @@ class Ownership:
             for what, mine in self._identity.items():
                 if theirs[what] != mine:
                     way = f", or pass precision={theirs[what]} to Problem" * (what == "precision")
+                    if is_old and call == "sweep" and what in ("seed", "algorithm"):
+                        way = ", or to grow it, first repeat its own call with a larger budget"
                     raise self._refusal(f"another {what}", "use another path" + way)
             self._check_objective(stored)
 

@@ -66,5 +66,5 @@ def restore(block: Block, stored: dict[str, Any]) -> None:
         return
     for index, name in enumerate(("evaluations", "generations")):
         if (made := uint64.read(runs.progress.counts)[..., index].max()) > uint64.read(getattr(block.job.limits, name)):
-            raise ValueError(f"the checkpoint has made {made:,} {name}, beyond this budget: es.load opens it")
+            raise ValueError(f"the checkpoint has made {made:,} {name}, beyond this budget: ask for at least as many")
     block.runs = block.call(lockstep.reconsider, block.algorithm, block.job, runs)
