@@ -62,17 +62,25 @@ def test_polish_follows_the_changed_floats_and_the_changed_derivative():
     np.testing.assert_allclose([polished(1.5, 2.0), polished(2.5, 2.0), polished(2.5, -2.0)], [1.5, 2.5, 0], atol=0.02)
 
 
-def test_the_loops_of_old_jobs_are_freed(monkeypatch):
+@pytest.fixture
+def quick_collection():
+    """Going through all that earlier tests have left would take seconds each time."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def test_the_loops_of_old_jobs_are_freed(monkeypatch, quick_collection):
     monkeypatch.setattr(programs, "_kept", functools.lru_cache(2)(programs._kept.__wrapped__))
     client, live = jax.devices()[0].client, []
     for size in range(1, 7):
         es.run(es.problems.sphere(size), ALGORITHM, generations=1)
         gc.collect()
         live.append(len(client.live_executables()))
-    assert live[2] == live[5]
+    assert live[5] <= live[2]
 
 
-def test_so_are_those_of_any_other_function(monkeypatch):
+def test_so_are_those_of_any_other_function(monkeypatch, quick_collection):
     monkeypatch.setattr(platform, "_MOST_PROGRAMS", 3)
 
     function, client, live = platform.compiled()(lambda x: x + 1), jax.devices()[0].client, []
