@@ -113,7 +113,7 @@ def programs():
     )
     yield (
         "**`pareto.rank`, 2²⁰ × 3** (target 1,000 ms, 1,000 MB)",
-        lambda share: (es.pareto.rank, [floats(big // share, 3)], 1),
+        lambda share: (es.pareto.rank, [floats(big // share, 3)], None),
     )
     yield (
         "**`NSGA2`, 100,000, DTLZ2** (target 50 ms)",
@@ -121,7 +121,7 @@ def programs():
     )
     yield (
         "**`som.bmu`, 2²⁰ × 64, 1,024 units** (target 10 ms)",
-        lambda share: (on_complete_data(es.som.bmu), [floats(1024, 64), floats(big // share, 64)], 1),
+        lambda share: (on_complete_data(es.som.bmu), [floats(1024, 64), floats(big // share, 64)], None),
     )
     yield "`MMES`, 4,096 × 256 × 32", sweep(es.MMES, parents=37, offspring=256)
     for kind in (es.DES, es.CMAES, es.SepCMAES, es.SNES, es.OpenES, es.PGPE, es.DE, es.PSO):
@@ -155,25 +155,27 @@ def programs():
         return (
             jax.vmap(lambda x0: es.run(p.rosenbrock(32), es.Polish(es.DES()), x0=x0, generations=1).f),
             [floats(4096 // share, 32)],
-            1,
+            None,
         )
 
     yield "`Polish(DES)`, 4,096 whole runs", polish
     yield (
         "`som.train`, 2²⁰ × 64, 1,024 units",
-        lambda share: (on_complete_data(lambda x: es.som.train(key, x, (32, 32))), [floats(big // share, 64)], 1),
+        lambda share: (on_complete_data(lambda x: es.som.train(key, x, (32, 32))), [floats(big // share, 64)], None),
     )
-    yield "`pareto.crowding`, 2²⁰ × 3", lambda share: (es.pareto.crowding, [floats(big // share, 3)], 1)
+    yield "`pareto.crowding`, 2²⁰ × 3", lambda share: (es.pareto.crowding, [floats(big // share, 3)], None)
     yield (
         "`mating.acceptance`, 4,096² × 1,024",
-        lambda share: (es.mating.acceptance, [floats(4096 // share, 1024), floats(4096, 1024)], 1),
+        lambda share: (es.mating.acceptance, [floats(4096 // share, 1024), floats(4096, 1024)], None),
     )
 
 
 def row(name, make):
-    function, shapes, repeats = make(1)
+    function, shapes, phases = make(1)
     seconds, program = compile_for_the_card(function, *shapes)
-    scratch, totals = program.memory_analysis().temp_size_in_bytes, hlo.Program(program.as_text()).totals
+    scratch, repeats = program.memory_analysis().temp_size_in_bytes, phases or 1
+    # What comes before the loop of generations is paid once for thousands of them.
+    totals = hlo.Program(program.as_text(), loops_only=bool(phases)).totals
     function, shapes, _ = make(2)
     half = compile_for_the_card(function, *shapes)[1].memory_analysis().temp_size_in_bytes
     jax.clear_caches()

@@ -50,15 +50,17 @@ class Instruction(NamedTuple):
 
 
 class Program:
-    """`totals` counts a loop of known length by its trips, and an open loop once."""
+    """`totals` counts a loop of known length by its trips, and an open loop once. It may leave out all but loops."""
 
-    def __init__(self, text):
+    def __init__(self, text, loops_only=False):
         self._bodies, body = {}, {}
         for line in text.splitlines():
             if header := re.match(r"(ENTRY )?%(\S+) \(.*\{$", line):
                 body = self._bodies["entry" if header[1] else header[2]] = {}
             elif match := _LINE.match(line):
                 body[match[1]] = Instruction(match[2], match[3], re.findall(r"%([^\s,]+)", match[4]), match[5])
+        if loops_only:
+            self._bodies["entry"] = {name: one for name, one in self._bodies["entry"].items() if one.kind == "while"}
         self.totals = self._walk("entry")
 
     def _walk(self, name):
@@ -83,7 +85,9 @@ class Program:
         kinds = {part.kind for part in inner.values()}
         if "gemm" in one.attributes or "matmul" in one.attributes or "dot" in kinds:
             # For m×k by k×n, the three sizes multiply to (mkn)². That overrates a batch of products.
-            products = math.sqrt(inputs[0].elements() * inputs[1].elements() * one.elements())
+            dot = next((part for part in inner.values() if part.kind == "dot"), None)
+            factors = [*(inner[name] for name in dot.operands), dot] if dot else [*inputs[:2], one]
+            products = math.sqrt(math.prod(part.elements() for part in factors))
             return sum(part.bytes() for part in [one, *inputs]), 2 * products / PRODUCT_OPERATIONS_PER_SECOND
         if not inner:
             passes = SORT_PASSES if one.kind == "sort" or "Sort" in one.attributes else 1
