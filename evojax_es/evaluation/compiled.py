@@ -175,12 +175,12 @@ class TracedProblem:
         return Traced.of(functools.partial(carries.updated, problem), problem.first_carry(), aux)
 
     def _derivative(self, evaluator: Evaluator) -> Any:
-        def total(reals: Array, words: Array, carry: Any) -> Array:
+        def total(reals: Array, words: Array, carry: Any, evaluator: Evaluator) -> Array:
             values = evaluator(self._layout, Request(Variables(reals), words, carry)).replace(aux=None)
             return sum((jnp.sum(leaf).astype(float) for leaf in jax.tree.leaves(values)), jnp.zeros(()))
 
         reals = jax.ShapeDtypeStruct((1, self._layout.count()), jnp.result_type(float))
-        gradient = Traced.of(
-            jax.grad(total), reals, jax.ShapeDtypeStruct((2,), jnp.uint32), self._problem.first_carry()
-        )
+        words = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        # As an argument, or a Python number among the objective's data would become part of the program.
+        gradient = Traced.of(jax.grad(total), reals, words, self._problem.first_carry(), arguments=(evaluator,))
         return gradient.program, *(floats.tobytes() for floats in gradient.floats.values())
