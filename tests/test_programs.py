@@ -77,7 +77,7 @@ def test_the_loops_of_old_jobs_are_freed(monkeypatch, quick_collection):
         es.run(es.problems.sphere(size), ALGORITHM, generations=1)
         gc.collect()
         live.append(len(client.live_executables()))
-    assert live[5] <= live[2]
+    assert live[2] == live[5]
 
 
 def test_so_are_those_of_any_other_function(monkeypatch, quick_collection):
