@@ -15,19 +15,20 @@ LANES = 16  # 32-bit values in the widest vector register
 _MOST_WORDS_UNROLLED = 8
 _SLABS = 16
 
-# Taylor's series of sin(πt): within 6e-8 for |t| ≤ 1/2.
-_SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6))
+# Taylor's series of sin(πt). For |t| ≤ 1/2, six terms are within 6e-8, and eleven within 2e-18.
+_SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
 
 
 @jax.jit
 def sin_pi(x: Array) -> Array:
-    """sin(πx), exactly 0 at the integers. In float32 it is a polynomial, which unlike XLA's sine always vectorizes."""
+    """sin(πx), exactly 0 at the integers. It is a polynomial, which unlike XLA's sine always vectorizes."""
     within_one = x - 2 * lax.round(x / 2, lax.RoundingMethod.TO_NEAREST_EVEN)
     angle = jnp.where(abs(within_one) > 0.5, jnp.copysign(1, within_one) - within_one, within_one)
-    if x.dtype != jnp.float32:
+    if x.dtype not in (jnp.float32, jnp.float64):
         return jnp.sin(math.pi * angle)
-    square, series = angle * angle, jnp.float32(_SINE[-1])
-    for coefficient in _SINE[-2::-1]:
+    terms = _SINE[:6] if x.dtype == jnp.float32 else _SINE
+    square, series = angle * angle, jnp.asarray(terms[-1], x.dtype)
+    for coefficient in terms[-2::-1]:
         series = series * square + coefficient
     return angle * series
 
