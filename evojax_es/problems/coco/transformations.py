@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from evojax_es_kernels.elementwise import sin_pi
+from evojax_es_kernels.platform import materialize
 
 BOUND = 5.0
 
@@ -33,13 +34,14 @@ def oscillating(x: Array) -> Array:
     """T_osz: smooth ripples, at every scale."""
     half_turns = jnp.log(jnp.where(x == 0, 1, abs(x))) / np.pi
     first, second = jnp.where(x > 0, 10, 5.5), jnp.where(x > 0, 7.9, 3.1)
-    return x * jnp.exp(0.049 * (sin_pi(first * half_turns) + sin_pi(second * half_turns)))
+    # Fused into a sum that follows, this is not vectorized, and is computed again for each use.
+    return materialize(x * jnp.exp(0.049 * (sin_pi(first * half_turns) + sin_pi(second * half_turns))))
 
 
 def asymmetric(x: Array, beta: float) -> Array:
     """T_asy^β: raises a positive x to the power 1 + β·ramp·√x."""
     positive = jnp.where(x > 0, x, 1)
-    return x * jnp.exp(beta * ramp(x) * jnp.sqrt(positive) * jnp.log(positive))
+    return materialize(x * jnp.exp(beta * ramp(x) * jnp.sqrt(positive) * jnp.log(positive)))
 
 
 def penalty(x: Array) -> Array:
