@@ -131,6 +131,21 @@ def test_a_study_that_cannot_be_ranked_is_shown_all_the_same(command, tmp_path):
     assert [scenario["dimension"] for scenario in about["scenarios"]] == [2, 3]
 
 
+def test_a_smaller_study_leaves_no_ranking_of_the_larger(command, tmp_path):
+    line = "sweep bbob_f1_i1-2 --size 3 --algorithm DE --evaluations 500 --out"
+    command(line, tmp_path, "--grid", "weight=0.3,0.6")
+    (tmp_path / "notes.csv").write_text("mine")
+    before = {path.name for path in tmp_path.iterdir()}
+    assert command(line, tmp_path, "--grid", "weight=0.3")[0] == 0
+    assert before - {path.name for path in tmp_path.iterdir()} == {"ranking.csv", "ranks.png"}
+
+
+def test_an_export_of_several_objectives_is_refused_before_any_work(command, tmp_path):
+    status, out, err = command("sweep sphere zdt1 --size 2 --export", tmp_path / "ioh", "--out", tmp_path / "out")
+    assert (status, out, list(tmp_path.iterdir())) == (2, "", [])
+    assert "zdt1 has several objectives" in err
+
+
 def test_a_longer_sweep_keeps_the_default_that_it_began_with(command, tmp_path):
     for budget in (40, 400):
         command(f"sweep sphere --size 3 --set step_size=0.1 --evaluations {budget} --out", tmp_path)

@@ -80,6 +80,13 @@ def _problem(given: dict[str, Any]) -> Problem | dict[str, Problem]:
     return named if len(named) > 1 or given.get("export") else named.popitem()[1]
 
 
+def _check_exportable(problems: dict[str, Problem]) -> None:
+    """Before any work. Of the instances of one function, one is traced."""
+    for name, problem in {id(one.objective): (name, one) for name, one in problems.items()}.values():
+        if precision.prepare(problem).task.has_front:
+            raise ValueError(f"{name} has several objectives, and --export needs one")
+
+
 def _report(context: typer.Context, names: list[str], work: Callable[..., Any], **options: Any) -> Any:
     """Do the work that the command's options describe, and print and save what comes of it."""
     given = context.params
@@ -91,6 +98,8 @@ def _report(context: typer.Context, names: list[str], work: Callable[..., Any], 
         # What the user's own code prints must not mix with the answer.
         with contextlib.redirect_stdout(sys.stderr):
             problem = _problem(given)
+            if isinstance(problem, dict) and given.get("export"):
+                _check_exportable(problem)
             chosen = _algorithms(problem, names, given)
             algorithm = chosen[0] if chosen and work is not sweep else chosen
             done = work(problem, algorithm, checkpoint=saved and folder.claim(saved), **options)

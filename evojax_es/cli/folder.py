@@ -18,7 +18,8 @@ from evojax_es.study.sweep import Sweep
 from evojax_es.study.tune import Tuned, has_rounds
 
 SAVED, ROUNDS = "result.npz", "rounds"  # a tuning's checkpoint is a folder
-_TABLES = ("summary", "runs", "answer", "history", "ranking", "ecdf", "settings")
+_OF_SWEEPS = [f"{name}.csv" for name in ("summary", "runs", "answer", "ranking", "ecdf")]
+_OF_SWEEPS += [f"{name}.png" for name in plots.__all__]
 
 Outputs = tuple[dict[str, Any], dict[Callable[..., Any], Any]]  # tables by name, and plots with their subjects
 
@@ -26,7 +27,7 @@ Outputs = tuple[dict[str, Any], dict[Callable[..., Any], Any]]  # tables by name
 def claim(checkpoint: Path) -> Path:
     """Make its folder. The tables and plots there are ours only beside a checkpoint, which knows whose it is."""
     folder, is_tuning = checkpoint.parent, checkpoint.name == ROUNDS
-    ours = [SAVED] * is_tuning + [f"{name}.csv" for name in _TABLES] + [f"{name}.png" for name in plots.__all__]
+    ours = [SAVED] * is_tuning + [*_OF_SWEEPS, "history.csv", "settings.csv"]
     if not is_tuning and has_rounds(folder / ROUNDS):
         raise ValueError(f"{folder} holds a tuning, so it is left as it is: use another --out")
     is_ours = has_rounds(checkpoint) if is_tuning else checkpoint.exists()
@@ -55,6 +56,9 @@ def write(folder: Path, work: Work) -> None:
         frames, subjects = _of_tuning(work)
     else:
         frames, subjects = _of_study(work) if isinstance(work, Study) else _of_one_problem(work)
+    # The folder's earlier sweep may have had tables and plots that this one has not.
+    for name in _OF_SWEEPS if isinstance(work, Sweep | Study) else ():
+        (folder / name).unlink(missing_ok=True)
     for name, frame in frames.items():
         tables.write_csv(frame, folder / f"{name}.csv")
     for plot, subject in subjects.items():
