@@ -90,11 +90,32 @@ def test_a_repeated_setting_is_two_runs(path):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_lone_problem_is_never_taken_for_a_named_one(order, path):
+def test_a_version_does_not_make_a_lone_problem_a_named_one(order, path):
     first, second = [PROBLEMS["b"], "ab"][::order]
     sweep(first, checkpoint=path)
-    with pytest.raises(ValueError, match="needs a dict from the first"):
+    with pytest.raises(ValueError, match="only if it has no version"):
         sweep(second, checkpoint=path)
+
+
+def test_a_lone_problem_is_found_among_named_ones(path):
+    named = {name: problem.replace(version=None) for name, problem in PROBLEMS.items()}
+    sweep(named["b"], checkpoint=path)
+    saved = path.read_bytes()
+    for unclear in ({"a": named["a"]}, {"b": named["b"], "twin": named["b"]}):
+        with pytest.raises(ValueError, match="one problem without a name"):
+            sweep(unclear, checkpoint=path)
+    assert path.read_bytes() == saved
+    grown, cost = sweep(named, checkpoint=path)
+    # The rest are probes.
+    assert cost // EACH == 4
+    assert_same(grown, sweep()[0])
+    alone, cost = sweep(named["a"], seeds=(0, 1, 2), checkpoint=path)
+    assert cost // EACH == 2
+    assert alone.table().equals(sweep(named["a"], seeds=(0, 1, 2))[0].table())
+    assert es.load(path).table().equals(alone.table())
+    assert sweep(named, checkpoint=path)[1] < EACH
+    with pytest.raises(ValueError, match="named problems"):
+        sweep(named["a"].replace(args=(3.0,)), checkpoint=path)
 
 
 def test_schedules_that_differ_are_told_apart():

@@ -1,10 +1,13 @@
 """A sweep over a dict of problems."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import evojax_es as es
+from evojax_es.running import programs
 from evojax_es.running.alternating import AlternatingBlock
 from evojax_es.running.plan import Plan
 from evojax_es_kernels import platform
@@ -131,7 +134,7 @@ def test_many_objectives_share_the_algorithms_program(blocks, tmp_path, compiles
     algorithm = es.Restarts(es.DE(4), growth=1.5, max_population=6, patience=4)
     options = {"generations": 30, "checkpoint": tmp_path / "study.npz"}
     es.sweep(problems, algorithm, **options, callback=lambda _: True, every=11)
-    assert [(type(block), len(block.places)) for block in blocks] == [(AlternatingBlock, 2)] * 3
+    assert [(type(block), len(block.places)) for block in blocks] == [(AlternatingBlock, 6)]
     study = es.sweep(problems, algorithm, **options)
     for name in ("squares/-11", "steps/3"):
         host = problems[name].replace(
@@ -143,6 +146,45 @@ def test_many_objectives_share_the_algorithms_program(blocks, tmp_path, compiles
         np.testing.assert_allclose(ours.history.mean, theirs.history.mean)
     with compiles_nothing():
         assert es.sweep(problems, algorithm, generations=30).table().equals(study.table())
+
+
+def test_objectives_that_share_a_block_keep_their_own_runs(blocks, monkeypatch):
+    """The last block is padded, one objective has twice the runs, and another ends early."""
+
+    def problem(shape, centre):
+        def objective(x, centre):
+            return es.Evaluation(shape(x - centre).sum(), constraints=x[0] - centre, aux={"first": shape(x[0])})
+
+        return es.Problem(objective, BOX, args=(centre,))
+
+    monkeypatch.setattr(platform, "cores", lambda: 2)
+    cases = [(jnp.square, 3), (jnp.square, -11), (jnp.sign, 0), (jnp.abs, 7), (lambda x: x % 7, 2)]
+    problems, options = {str(index): problem(*case) for index, case in enumerate(cases)}, {"seeds": 2, "target": -3}
+    study = es.sweep(problems, es.DE(4), generations=40, **options)
+    assert [(type(one), len(one.places), one.padded) for one in blocks] == [(AlternatingBlock, n, 6) for n in (6, 4)]
+    assert study.evaluations[2].max() < study.evaluations[1].min()
+    for name, one in problems.items():
+        alone = es.sweep(one.replace(host=True), es.DE(4), generations=40, **options)
+        np.testing.assert_array_equal(study[name].f, alone.f)
+        np.testing.assert_array_equal(study[name].evaluations, alone.evaluations)
+        np.testing.assert_allclose(study[name][0, 1].history.aux["first"], alone[0, 1].history.aux["first"])
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_programs_outlast_a_callback_while_there_is_room(has_room, monkeypatch):
+    made, new = [], programs.Program
+    monkeypatch.setattr(programs, "_kept", functools.lru_cache(1)(programs._kept.__wrapped__))
+    monkeypatch.setattr(programs, "Program", lambda function: made.append(function) or new(function))
+    if not has_room:
+        monkeypatch.setattr(programs, "_has_free_mappings", lambda _: False)
+    problems, counts = {str(size): es.problems.sphere(size) for size in (1, 2)}, []
+    es.sweep(problems, es.OnePlusOneES(), generations=9, callback=lambda _: counts.append(len(made)) or counts[1:])
+    assert (counts[0] == counts[1]) == has_room
+
+
+def test_sweep_takes_no_internal_option():
+    with pytest.raises(TypeError, match="unknown option 'runs_per_program'"):
+        es.sweep(PROBLEMS, MMES, runs_per_program=4)
 
 
 def test_a_32_bit_run_that_has_found_the_optimum_reaches_every_target():

@@ -86,6 +86,20 @@ def test_it_finds_the_best_setting_and_judges_it_on_fresh_seeds(compiles_nothing
         assert aim(tuned_on(bowl(0.3, 0.8), seed=1)) != aim(tuned)
 
 
+def test_a_problem_is_traced_in_the_first_round_alone():
+    traces = []
+
+    def objective(x, *args):
+        traces.append(x)
+        return distance(x, *args)
+
+    problem = bowl(0.3, 0.8).replace(objective=objective)
+    es.run(problem, Throw(), generations=0)
+    of_one_run = len(traces)
+    assert len(tuned_on(problem).rounds) > 2
+    assert len(traces) == 2 * of_one_run
+
+
 def test_scale_and_direction_do_not_matter():
     def problems(*factors):
         centres = {"left": 0.2, "middle": 0.4, "right": 0.6}

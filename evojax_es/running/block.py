@@ -21,7 +21,7 @@ from evojax_es.loop.job import Job, Runs
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
 from evojax_es.running import hosts
-from evojax_es.running.programs import Programs, programs_for, signature
+from evojax_es.running.programs import Programs, has_room, programs_for, signature
 from evojax_es.running.setup import Setup
 
 SECONDS_BETWEEN_RETURNS = 0.2
@@ -145,8 +145,13 @@ class Block:
             if not is_left or due(runs, ENDLESS) == ENDLESS:
                 self.result = self._handed_out(self.finish(self._halted(runs) if self.is_halted else runs))
         finally:
-            # Or a sweep would hold all of its programs to its end.
-            vars(self).pop("programs", None)
+            # A block that waits for a callback's next round would have to compile again.
+            if self.result or not has_room():
+                self.let_go_of_programs()
+
+    def let_go_of_programs(self) -> None:
+        """Or a sweep would hold all of them to its end."""
+        vars(self).pop("programs", None)
 
     def generations(self, of_the_running: bool = False) -> np.ndarray:
         """How many its runs have made, or if any have not stopped, only those."""

@@ -16,7 +16,7 @@ from evojax_es.running.setup import Setup
 
 
 class Group(NamedTuple):
-    """Algorithms of one form, on one problem or on several that differ only in a few data."""
+    """Algorithms of one form, on one problem, on several that differ only in a few data, or on those of its parts."""
 
     setup: Setup  # the first problem's, which stands for all
     job: Job
@@ -24,6 +24,7 @@ class Group(NamedTuple):
     algorithm: Algorithm  # the first
     members: list[list[int]]  # for each problem, the indices of its algorithms
     instances: Instances | None = None
+    parts: tuple["Group", ...] = ()  # if it has several objectives, a group for each
 
     def own_data(self, members: Any) -> dict[int, Any] | None:
         """The data of runs of these members, where the problems differ."""
@@ -56,14 +57,18 @@ def is_plain(group: Group) -> bool:
     return not any(phase.refines or phase.is_lazy(group.job.task) for phase in phases)
 
 
+def search_of(group: Group) -> Hashable:
+    """Equal for groups that differ only in their objectives."""
+    setup, job = group.setup, group.job
+    return group.form, setup.bits, tuple(setup.devices or ()), signature(job), digest(jax.tree.leaves(job))
+
+
 def merged(groups: Sequence[Group], has_room: Callable[[Group], bool]) -> list[Group]:
     """With those as one that differ only in a few data, and whose blocks have room for another problem."""
     alike: dict[Hashable, list[Group]] = collections.defaultdict(list)
     for index, group in enumerate(groups):
-        setup, job = group.setup, group.job
         if is_plain(group) and has_room(group):
-            program = group.form, setup.bits, setup.problem.chunk, signature((setup.objective, job))
-            alike[program, tuple(setup.devices or ()), digest(jax.tree.leaves(job))].append(group)
+            alike[search_of(group), group.setup.problem.chunk, signature(group.setup.objective)].append(group)
         else:
             alike[index].append(group)
     found = []

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 
@@ -13,6 +13,22 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Any) -> None:
         super().__init__("the work so far is this exception's .result; at a prompt, sys.last_value.result")
         self.result = result
+
+
+@contextlib.contextmanager
+def with_result(so_far: Callable[[BaseException], Any]) -> Iterator[None]:
+    """Whatever ends the work gets what is done so far as its `result`, which is `None` if nothing is."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        if (result := so_far(interrupt)) is None:
+            raise
+        raise Interrupted(result) from None
+    except Exception as error:
+        # Nothing may hide the user's own exception, which may refuse the attribute, or have spoiled the runs.
+        with contextlib.suppress(Exception):
+            error.result = so_far(error)  # type: ignore[attr-defined]
+        raise
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -25,11 +26,18 @@ from evojax_es_kernels import platform
 class Plan:
     """Each resolved algorithm with each seed, given as its two words.
 
-    With several problems, `algorithms` has the first one's, then the second's, and so on.
+    With several problems, `algorithms` has the first one's, then the second's, and so on. Given `runs_per_program`,
+    the blocks are sized as for so many, so that plans of other sizes share their programs.
     """
 
-    def __init__(self, setups: Sequence[Setup], algorithms: list[Algorithm], seeds: np.ndarray) -> None:
-        self.setups, self.algorithms, self.seeds = setups, algorithms, seeds
+    def __init__(
+        self,
+        setups: Sequence[Setup],
+        algorithms: list[Algorithm],
+        seeds: np.ndarray,
+        runs_per_program: int | None = None,
+    ) -> None:
+        self.setups, self.algorithms, self.seeds, self._runs_per_program = setups, algorithms, seeds, runs_per_program
         self.setup = narrowest(setups)
         self._groups = groups.of_each_problem(setups, algorithms)
         for group in self._groups:
@@ -37,6 +45,9 @@ class Plan:
             devices.check_fits(Need(4 * _values(group, bit_cost=1 / 32) // shares, 0), group.setup.device)
         if setups[1:]:
             self._groups = groups.merged(self._groups, self._has_room_for_another)
+            # A tuning's rounds differ in their problems, and under `seconds` a slow objective would hold up the others.
+            if runs_per_program is None and self.setup.seconds == math.inf:
+                self._groups = alternating.joined(self._groups, self._has_room_for_another)
         self._group_of, self._kinds = np.empty(len(algorithms), int), dict[int, type[Block]]()
         for index, group in enumerate(self._groups):
             self._group_of[np.ravel(group.members)] = index
@@ -47,7 +58,7 @@ class Plan:
 
     def _planned_runs(self, group: Group) -> int:
         """Those that its blocks are sized for."""
-        return self.setup.runs_per_program or len(group.members) * len(group.members[0]) * len(self.seeds)
+        return self._runs_per_program or len(group.members) * len(group.members[0]) * len(self.seeds)
 
     def _has_room_for_another(self, group: Group) -> bool:
         runs = 2 * self._planned_runs(group)
@@ -59,6 +70,8 @@ class Plan:
         kind = self._kinds.get(index, HostBlock if group.setup.problem.host else CompiledBlock)
         block = kind(group.setup, group.job, self.algorithms, self.seeds, places, padded)
         block.own_data = group.own_data(places[block.rows, 0])
+        if isinstance(block, alternating.AlternatingBlock):
+            block.groups = group.parts or (group,)
         return block
 
     def restored(self, record: dict[str, Any]) -> Block:
@@ -70,9 +83,9 @@ class Plan:
     def blocks(self, workers: int, stored: list[dict[str, Any]]) -> list[Block]:
         """The stored blocks, then the rest. Each program has one size, and a few take turns to compile side by side."""
         # Many problems keep the workers busy without smaller blocks.
-        is_pinned = self.setup.runs_per_program is not None
+        is_pinned = self._runs_per_program is not None
         threads = 1 if self.setups[1:] and len(self._groups) >= 2 * workers and not is_pinned else workers
-        sizes = [_block_size(group, self._planned_runs(group), threads) for group in self._groups]
+        sizes = [self._size(group, threads) for group in self._groups]
         self._choose_kinds(sizes)
         blocks, is_stored = [], np.zeros((len(self.algorithms), len(self.seeds)), bool)
         for record in stored:
@@ -86,10 +99,15 @@ class Plan:
             if not is_pinned and np.any(is_missing != is_missing[np.arange(len(runs)) // size * size]):
                 size = _block_size(group, int(is_missing.sum()), threads)
             queues.append(self.cut(runs[is_missing], size))
-        for first in range(0, len(queues), workers):
-            turns = itertools.zip_longest(*queues[first : first + workers])
+        for first in range(0, len(queues), workers + 1):
+            turns = itertools.zip_longest(*queues[first : first + workers + 1])
             blocks += [block for turn in turns for block in turn if block]
         return blocks
+
+    def _size(self, group: Group, threads: int) -> int:
+        """Of its blocks. An objective whose runs are cut unevenly would compile for each piece."""
+        whole = math.gcd(*map(self._planned_runs, group.parts)) or 1
+        return -(-_block_size(group, self._planned_runs(group), threads) // whole) * whole
 
     def _places(self, group: Group) -> np.ndarray:
         members, seeds = np.ravel(group.members), np.arange(len(self.seeds))
@@ -101,7 +119,9 @@ class Plan:
             return
         alike = collections.defaultdict(list)
         for index, (group, size) in enumerate(zip(self._groups, sizes, strict=True)):
-            if alternating.is_possible(group):
+            if group.parts:
+                self._kinds[index] = alternating.AlternatingBlock
+            elif alternating.is_possible(group):
                 alike[group.form, group.setup.bits, signature(group.job), size].append(index)
         for indices in alike.values():
             same = [self._groups[index] for index in indices]

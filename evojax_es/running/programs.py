@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -94,3 +95,18 @@ def programs_for(*job: Hashable) -> Programs:
     """Those of the job that is known by these."""
     with _lock:
         return _kept(*job)
+
+
+def has_room() -> bool:
+    """Whether more programs may be held than are kept here: while half of the memory mappings are free."""
+    return _has_free_mappings(_kept.cache_info().misses)
+
+
+@functools.lru_cache(1)
+def _has_free_mappings(_jobs_so_far: int) -> bool:
+    """Counting takes milliseconds, so it is done once for each job."""
+    try:
+        most = int(Path("/proc/sys/vm/max_map_count").read_bytes())
+        return Path("/proc/self/maps").read_bytes().count(b"\n") < most // 2
+    except OSError:
+        return True  # only Linux has this limit

@@ -1,6 +1,5 @@
 """Run every block to its budget, on every core, device or host, with the callback, the bar and the checkpoint."""
 
-import contextlib
 import math
 import queue
 import threading
@@ -40,7 +39,7 @@ class Scheduler:
         for setup in plan.setups if is_shared else ():
             sharing.check_same_job(setup, plan.seeds, call)
         self._deals_blocks = hosts.are_several(workers)
-        self._is_one_program, self._signalled = is_shared and not self._deals_blocks, threading.Event()
+        self._signalled = threading.Event()
         if self._deals_blocks and plan.setup.callback:
             raise ValueError("a sweep over several hosts takes no callback, since no host sees it whole: use track")
         self._ledger = Ledger(plan, call) if self._file else None
@@ -63,20 +62,15 @@ class Scheduler:
     def run(self, wrap: Callable[[list[Block], Status], Any]) -> Any:
         """Work off all blocks, and wrap them up. Whatever ends the work, its exception and the checkpoint have that."""
         waiting = [block for block in self._blocks if block.result is None]
+        put_off = self._signalled if self._plan.setup.is_one_program_of_hosts or self._deals_blocks else None
+
+        def so_far(_: BaseException) -> Any:
+            return wrap(started, Status.INTERRUPTED) if (started := self._all_started()) else None
+
         try:
-            with interrupts.handled(put_off=self._signalled if self._is_one_program or self._deals_blocks else None):
+            with interrupts.with_result(so_far), interrupts.handled(put_off):
                 self._call_back(wrap)
                 self._work_off(ENDLESS)
-        except KeyboardInterrupt:
-            if started := self._all_started():
-                raise interrupts.Interrupted(wrap(started, Status.INTERRUPTED)) from None
-            raise
-        except Exception as error:
-            # Nothing may hide the user's own exception, which may refuse the attribute, or have spoiled the runs.
-            with contextlib.suppress(Exception):
-                started = self._all_started()
-                error.result = wrap(started, Status.INTERRUPTED) if started else None  # type: ignore[attr-defined]
-            raise
         finally:
             if self._file and (waiting or self._deals_blocks) and any(block.runs for block in self._blocks):
                 self._file.save(self._content)
@@ -114,9 +108,9 @@ class Scheduler:
 
     def _agreed(self, *values: Any) -> tuple[Any, ...]:
         """In one program of several hosts, the greatest of each value over the hosts."""
-        return (
-            tuple(map(max, zip(*hosts.gather("a decision", values), strict=True))) if self._is_one_program else values
-        )
+        if not self._plan.setup.is_one_program_of_hosts:
+            return values
+        return tuple(map(max, zip(*hosts.gather("a decision", values), strict=True)))
 
     def _work_off(self, until: int) -> None:
         waiting, self._stop = [block for block in self._blocks if block.result is None], threading.Event()
@@ -148,7 +142,8 @@ class Scheduler:
                 jax.block_until_ready(block.result)
         except Exception as error:
             # Only our own check is sure to have refused on every host.
-            if not (isinstance(error, MemoryError) if self._is_one_program else platform.is_out_of_memory(error)):
+            is_one_program = self._plan.setup.is_one_program_of_hosts
+            if not (isinstance(error, MemoryError) if is_one_program else platform.is_out_of_memory(error)):
                 raise
             block.result = None
             if block.padded == block.sharers == 1:

@@ -38,9 +38,11 @@ class Setup:
 
     A sweep gives `expand`, which makes configurations of the algorithms. A single run's devices share its evaluations.
     Without `devices`, the runs go on the user's own mesh if there is one, where the objective's data stay as they are.
+    `traced_by` is an earlier one of this problem, which spares tracing it if the precision is to be the same.
     """
 
     configurations: Configurations = ()
+    _wants_64_bits: bool
 
     def __init__(
         self,
@@ -56,8 +58,8 @@ class Setup:
         executor: Executor | None = None,
         devices: Any = None,
         checkpoint: Checkpoint | None = None,
-        runs_per_program: int | None = None,
         stored_as: str = UNNAMED,
+        traced_by: "Setup | None" = None,
         **stopping: Any,
     ) -> None:
         _check(problem, algorithms, executor, devices, stopping)
@@ -74,7 +76,6 @@ class Setup:
         self.problem, self.executor, self.checkpoint, self.budget = problem, executor, checkpoint, Budget(**stopping)
         self.callback, self.every, self.track = callback, check_count("every", every), track
         self.state = None if state is None else unconverted(earlier.arrays_of(state))
-        self.runs_per_program = runs_per_program  # blocks are sized as for so many, so that calls share programs
         self.seconds = self.budget.seconds or math.inf
         self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
         self.name = stored_as  # of the problem, in the checkpoint
@@ -86,10 +87,16 @@ class Setup:
             named = [default_algorithm(task, self.default_budget) if one is None else one for one in algorithms]
             self.configurations = expand(named) if expand else [(one, {}) for one in named]
             is_asked = any(algorithm.asks_for_64_bits for algorithm, _ in self.configurations)
-            return stored["identity"]["precision"] == 64 if stored else is_asked
+            self._wants_64_bits = stored["identity"]["precision"] == 64 if stored else is_asked
+            return self._wants_64_bits
 
         with self._mesh_scope():
-            self.bits, self.task, self.objective = precision.prepare(problem, configure, self.device)
+            if traced_by and configure(traced_by._prepared.task) == traced_by._wants_64_bits:
+                prepared = traced_by._prepared
+            else:
+                prepared = precision.prepare(problem, configure, self.device)
+        self._prepared: precision.Prepared = prepared
+        self.bits, self.task, self.objective = prepared
         if not (problem.host or platform.is_tracing()):
             self._go_to_the_data(is_a_sweep=bool(expand))
         if not self.configurations:

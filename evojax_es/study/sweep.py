@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,10 +19,11 @@ from evojax_es.loop.result import Result
 from evojax_es.running import sharing
 from evojax_es.running.block import Outcome
 from evojax_es.running.checkpoints import file as checkpoint
+from evojax_es.running.checkpoints import naming
 from evojax_es.running.plan import Plan, narrowest
 from evojax_es.running.scheduler import Scheduler
 from evojax_es.running.seeds import words_of_seeds
-from evojax_es.running.setup import Setup
+from evojax_es.running.setup import Configurations, Setup
 from evojax_es.storage import archive
 from evojax_es.study import metrics, plots, problems, summary, tables
 from evojax_es.study.entries import Entry
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@jax.transfer_guard("allow")
 def sweep(
     problem: Problem | Mapping[str, Problem],
     algorithm: Algorithm | Sequence[Algorithm] | None = None,
@@ -61,24 +61,58 @@ def sweep(
         **options: The other options of `run`, but for `seed`. `seconds` is for the whole sweep, in equal shares.
             `devices` share out the runs, and are by default all there are.
     """
+    return sweep_of_series(None, problem, algorithm, grid, samples, seeds, progress, options)
+
+
+class Series(NamedTuple):
+    """What sweeps that follow each other share, so that the later ones trace and compile nothing."""
+
+    runs_per_program: int  # all blocks are sized as for so many
+    setups: dict[str, Setup]  # the latest of each problem
+
+
+@jax.transfer_guard("allow")
+def sweep_of_series(
+    series: Series | None,
+    problem: Problem | Mapping[str, Problem],
+    algorithm: Algorithm | Sequence[Algorithm] | None,
+    grid: Grid | Sequence[Grid] | None,
+    samples: int | None,
+    seeds: int | Iterable[Any],
+    progress: bool | None,
+    options: dict[str, Any],
+) -> Any:
+    """`sweep`, alone or as one of a series."""
     if is_tracing():
         raise ValueError("sweep needs the host: under jit or vmap, use jax.vmap over run")
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
-    path, configure = options.pop("checkpoint", None), partial(expand, grid=grid, samples=samples)
+    path, (runs_per_program, earlier) = options.pop("checkpoint", None), series or (None, {})
     is_a_study = isinstance(problem, Mapping)
     named = checked_problems(problem) if isinstance(problem, Mapping) else {checkpoint.UNNAMED: problem}
 
+    expanded: list[Configurations] = []
+
+    def configure(chosen: list[Algorithm]) -> Configurations:
+        """Once for all problems, unless each has a default algorithm of its own."""
+        if not expanded or any(one is None for one in algorithms):
+            expanded[:] = [expand(chosen, grid=grid, samples=samples)]
+        return expanded[0]
+
     def set_up(problem: Problem, name: str, file: checkpoint.Checkpoint | None = None) -> Setup:
         own = problems.options_for(problem, named, options)
-        return Setup(problem, algorithms, configure, checkpoint=file, stored_as=name, **own)
+        return Setup(
+            problem, algorithms, configure, checkpoint=file, stored_as=name, traced_by=earlier.get(name), **own
+        )
 
     def is_shared(setups: list[Setup]) -> bool:
         return sharing.is_shared(narrowest(setups), is_a_sweep=True)
 
     with checkpoint.opened(path, lambda: is_shared(problems.set_up_all(named, set_up))) as file:
-        setups = problems.set_up_all(named, partial(set_up, file=file))
+        with_file = partial(set_up, file=file)
+        setups = problems.set_up_all(naming.matched(named, file, with_file), with_file)
+        earlier |= {setup.name: setup for setup in setups}
         words = words_of_seeds(seeds, len(setups) * len(setups[0].configurations), shared := is_shared(setups))
         resolved = [[setup.resolve(one) for one, _ in setup.configurations] for setup in setups]
         each = [_about(setup, own, words) for setup, own in zip(setups, resolved, strict=True)]
@@ -86,7 +120,8 @@ def sweep(
         if is_a_study:
             rows = zip(named, setups, each, strict=True)
             about = {"study": {name: problems.facts(setup) | {"sweep": one} for name, setup, one in rows}}
-        scheduler = Scheduler(Plan(setups, [one for own in resolved for one in own], words), progress, about)
+        plan = Plan(setups, [one for own in resolved for one in own], words, runs_per_program)
+        scheduler = Scheduler(plan, progress, about)
         return scheduler.run(lambda blocks, status: _results(about, [one.outcome(status) for one in blocks], shared))
 
 

@@ -1,6 +1,5 @@
 """Tuning: a race of settings whose rounds are sweeps, and its results."""
 
-import contextlib
 import math
 import os
 from collections.abc import Mapping
@@ -20,7 +19,7 @@ from evojax_es.storage.archive import FilePath
 from evojax_es.study import grid, sampling, tables
 from evojax_es.study.problems import checked_problems
 from evojax_es.study.race import Race, schedule
-from evojax_es.study.sweep import Sweep, sweep
+from evojax_es.study.sweep import Series, Sweep, sweep_of_series
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +74,8 @@ def tune(
     next_seed = int(generator.randint(2**20, 2**30))
     order = generator.permutation(len(named or [problems]))
     splits = min(_count_programs(algorithm, axes), _MOST_SPLITS)
-    options["runs_per_program"] = max(1, max(one.settings * one.seeds for one in rounds) // splits)
+    series = Series(max(1, max(one.settings * one.seeds for one in rounds) // splits), {})
+    progress = options.pop("progress", None)
     call = [algorithm, [(name, *axis) for name, axis in axes.items()], list(named or ()), runs, evaluations, seed]
     folder, race = _folder(checkpoint, [*call, options.get("target"), options.get("patience")]), Race(axes, generator)
     tuned = Tuned(algorithm, axes, race)
@@ -85,12 +85,16 @@ def tune(
         points = sampling.settings_at(axes, race.points[field])
         listed = [{name: [value] for name, value in point.items()} for point in points]
         next_seed += seeds
-        path = folder and folder / f"{name}.npz"
-        return sweep(
-            chosen, algorithm, grid=listed, seeds=range(next_seed - seeds, next_seed), checkpoint=path, **options
-        )
+        own = options | {"checkpoint": folder and folder / f"{name}.npz"}
+        new_seeds = range(next_seed - seeds, next_seed)
+        return sweep_of_series(series, chosen, algorithm, listed, None, new_seeds, progress, own)
 
-    try:
+    def so_far(error: BaseException) -> Tuned | None:
+        if (unfinished := getattr(error, "result", None)) is not None:
+            tuned.rounds.append(unfinished)
+        return tuned if tuned.rounds else None
+
+    with interrupts.with_result(so_far):
         for index, (width, taken, seeds) in enumerate(rounds):
             field = race.ask(width, rounds_left=len(rounds) - index)
             chosen = _some(named, np.roll(order, -index * taken)[:taken]) if named else problems
@@ -99,16 +103,6 @@ def tune(
             tuned.rounds.append(done)
             race.tell(np.concatenate([_losses(one) for one in sweeps_of(done)], axis=2))
         tuned.fresh = swept("fresh", problems, race.field[:1], fresh_seeds)
-    except (Exception, KeyboardInterrupt) as error:
-        if (unfinished := getattr(error, "result", None)) is not None:
-            tuned.rounds.append(unfinished)
-        if not tuned.rounds:
-            raise
-        if isinstance(error, KeyboardInterrupt):
-            raise interrupts.Interrupted(tuned) from None
-        with contextlib.suppress(Exception):  # the user's own exception may refuse the attribute
-            error.result = tuned  # type: ignore[attr-defined]
-        raise
     return tuned
 
 

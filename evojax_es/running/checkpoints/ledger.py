@@ -29,11 +29,12 @@ class Ledger:
         if "problems" in content and not self._is_a_sweep:
             raise Refusal(file.path, f"another {identity.CALL}", "use another path")
         if file.headers and (UNNAMED in file.headers) != (plan.setup.name == UNNAMED):
-            # Nothing could tell for sure which of the named problems the lone one is.
             whose = "one problem without a name" if UNNAMED in file.headers else "named problems"
-            raise Refusal(
-                file.path, whose, "use another path. To grow by problems, a sweep needs a dict from the first"
+            way = (
+                ". A lone problem shares a file with named ones only if it has no version, and is just one of them"
+                * self._is_a_sweep
             )
+            raise Refusal(file.path, whose, "use another path" + way)
         self.ownerships = {setup: Ownership(setup, plan.seeds, call) for setup in plan.setups}
         self._headers, self._probed = dict(file.headers), dict[int, Record]()
         self._known = list(_configurations(plan)) if self._is_a_sweep else []
