@@ -4,6 +4,8 @@ import importlib
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -63,7 +65,17 @@ def full_sweep(job, seed):
     return study.configurations[errors(job, study).mean(axis=(0, 2)).argmin()]
 
 
-def tpe(job, seed):
+def run_by_run(problems, algorithm, seeds, evaluations):
+    """In place of a sweep, a loop over `run`."""
+    results = [
+        es.run(one, algorithm, seed=seed, evaluations=evaluations) for one in problems.values() for seed in seeds
+    ]
+    arrays = np.array([(result.f, result.feasible) for result in results], float).T
+    f, feasible = arrays.reshape(2, len(problems), 1, len(seeds))
+    return SimpleNamespace(f=f, feasible=feasible)
+
+
+def tpe(job, seed, sweep=es.sweep):
     """A trial is a small sweep."""
     import optuna
 
@@ -78,7 +90,7 @@ def tpe(job, seed):
         }
         first = seed * job.runs + count * trial.number
         algorithm, seeds = job.algorithm.replace(**settings), range(first, first + count)
-        return errors(job, es.sweep(job.problems, algorithm, seeds=seeds, evaluations=job.evaluations)).mean()
+        return errors(job, sweep(job.problems, algorithm, seeds=seeds, evaluations=job.evaluations)).mean()
 
     optuna.logging.set_verbosity("ERROR")
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
@@ -97,26 +109,36 @@ def wins(mine, theirs):
     return 50 + 50 * np.sign(theirs[:, :, None, :] - mine[..., None]).mean(axis=(0, 2, 3))
 
 
-def timed(tuner, name):
-    """In a fresh process: the winner and the seconds for each seed. The first include compiling, but no import."""
+def timed(tuner, name, seeds):
+    """The winner and the seconds for each seed. The first include compiling, but no import."""
     importlib.import_module("optuna")
     jax.jit(abs)(0).block_until_ready()
     job, winners, seconds = jobs()[name], [], []
-    for seed in TUNER_SEEDS:
+    for seed in seeds:
         start = time.perf_counter()
         winners.append(tuner(job, seed))
         seconds.append(time.perf_counter() - start)
-    return winners, (seconds[0], np.median(seconds[1:]))
+    return winners, seconds
+
+
+def in_a_fresh_process(tuner, name, seeds):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(timed, tuner, name, seeds).result()
+
+
+def compared(ours, theirs):
+    return f"{figure(ours)} / {figure(theirs)}, {theirs / ours:.1f}×"
 
 
 def table():
     rows = []
     for name, job in jobs().items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            (mine, my_times), (theirs, their_times) = (pool.submit(timed, one, name).result() for one in (ours, tpe))
+        (mine, my_times), (theirs, their_times) = (in_a_fresh_process(one, name, TUNER_SEEDS) for one in (ours, tpe))
+        _, (in_a_loop,) = in_a_fresh_process(partial(tpe, sweep=run_by_run), name, TUNER_SEEDS[:1])
         swept = [full_sweep(job, seed) for seed in TUNER_SEEDS]
         values, *rivals = np.split(on_fresh_seeds(job, mine + swept + theirs), 3, axis=1)
-        times = [f"{figure(a)} / {figure(b)}, {b / a:.1f}×" for a, b in zip(my_times, their_times, strict=True)]
-        rows.append([name, *(with_interval(wins(values, rival), digits=0) for rival in rivals), *times])
+        times = [compared(my_times[0], their_times[0]), compared(np.median(my_times[1:]), np.median(their_times[1:]))]
+        shares = [with_interval(wins(values, rival), digits=0) for rival in rivals]
+        rows.append([name, *shares, *times, compared(my_times[0], in_a_loop)])
     header = ["Job", "Wins against the sweep, %", "Against TPE, %", "First call, ours / TPE, s", "Warm, s"]
-    return markdown(header, rows)
+    return markdown([*header, "First call, TPE over `run`, s"], rows)

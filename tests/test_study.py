@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -168,6 +169,21 @@ def test_objectives_that_share_a_block_keep_their_own_runs(blocks, monkeypatch):
         np.testing.assert_array_equal(study[name].f, alone.f)
         np.testing.assert_array_equal(study[name].evaluations, alone.evaluations)
         np.testing.assert_allclose(study[name][0, 1].history.aux["first"], alone[0, 1].history.aux["first"])
+
+
+@pytest.mark.parametrize(("highs", "sizes"), [((30, 30, 30), [3]), ((10, 20, 30), [1, 1, 1])])
+def test_noisy_objectives_share_a_block_only_over_one_space(highs, sizes, blocks):
+    def problem(shape, high):
+        def objective(x, key):
+            return shape(x).sum() + jax.random.randint(key, (), 0, 9)
+
+        return es.Problem(objective, es.Integer(-30, high, 3), stochastic=True)
+
+    problems = dict(zip("abc", map(problem, (jnp.abs, jnp.sign, jnp.square), highs), strict=True))
+    study = es.sweep(problems, es.DE(4), evaluations=100)
+    assert [(type(block), block.padded) for block in blocks] == [(AlternatingBlock, size) for size in sizes]
+    alone = es.run(problems["c"].replace(host=True), es.DE(4), evaluations=100)
+    assert study["c"].f.item() == pytest.approx(alone.f)
 
 
 @pytest.mark.parametrize("has_room", [True, False])
