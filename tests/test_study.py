@@ -171,19 +171,15 @@ def test_objectives_that_share_a_block_keep_their_own_runs(blocks, monkeypatch):
         np.testing.assert_allclose(study[name][0, 1].history.aux["first"], alone[0, 1].history.aux["first"])
 
 
-@pytest.mark.parametrize(("highs", "sizes"), [((30, 30, 30), [3]), ((10, 20, 30), [1, 1, 1])])
-def test_noisy_objectives_share_a_block_only_over_one_space(highs, sizes, blocks):
-    def problem(shape, high):
-        def objective(x, key):
-            return shape(x).sum() + jax.random.randint(key, (), 0, 9)
+@pytest.mark.parametrize(("seconds", "sizes"), [(None, [3]), (999, [1, 1, 1])])
+def test_noisy_objectives_share_a_block_unless_they_are_timed(seconds, sizes, blocks):
+    def problem(shape):
+        return es.Problem(lambda x, key: shape(x).sum() + jax.random.randint(key, (), 0, 9), BOX, stochastic=True)
 
-        return es.Problem(objective, es.Integer(-30, high, 3), stochastic=True)
-
-    problems = dict(zip("abc", map(problem, (jnp.abs, jnp.sign, jnp.square), highs), strict=True))
-    study = es.sweep(problems, es.DE(4), evaluations=100)
+    problems = {shape.__name__: problem(shape) for shape in (jnp.abs, jnp.sign, jnp.square)}
+    study = es.sweep(problems, es.DE(4), evaluations=100, seconds=seconds)
     assert [(type(block), block.padded) for block in blocks] == [(AlternatingBlock, size) for size in sizes]
-    alone = es.run(problems["c"].replace(host=True), es.DE(4), evaluations=100)
-    assert study["c"].f.item() == pytest.approx(alone.f)
+    assert study["square"].f.item() == pytest.approx(es.run(problems["square"], es.DE(4), evaluations=100).f)
 
 
 @pytest.mark.parametrize("has_room", [True, False])
