@@ -94,10 +94,11 @@ def test_a_problem_is_traced_in_the_first_round_alone():
         return distance(x, *args)
 
     problem = bowl(0.3, 0.8).replace(objective=objective)
+    # An objective that the process has not met is traced more often, to examine it.
     es.run(problem, Throw(), generations=0)
-    of_one_run = len(traces)
+    traces.clear()
     assert len(tuned_on(problem).rounds) > 2
-    assert len(traces) == 2 * of_one_run
+    assert len(traces) == 1
 
 
 def test_scale_and_direction_do_not_matter():
