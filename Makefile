@@ -3,22 +3,14 @@ VENV ?= .venv
 PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 # These test the code that users get from the compiler. The others compile quickly, without its optimizations.
 KERNEL_TESTS = tests/kernels tests/test_operators.py tests/test_bit_operators.py tests/test_pareto.py tests/test_som.py
-# Beside the kernels and the contract, these depend most on the version of jax.
-CORE_TESTS = tests/formats $(patsubst %,tests/test_%.py,\
-	devices embedding evaluation files observers ownership plain_calls precision programs run)
-# Set LOWEST=1, with a VENV of its own, to install each runtime dependency at its lower bound.
-LOWEST ?=
 
-.PHONY: demo test core contract accelerator kernels lint benchmarks
+.PHONY: demo test contract accelerator kernels lint benchmarks
 
 demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
 
 test: contract kernels
 	QUICK_COMPILE=1 $(PYTEST) tests $(addprefix --ignore ,tests/contract $(KERNEL_TESTS))
-
-core: contract kernels
-	QUICK_COMPILE=1 $(PYTEST) $(CORE_TESTS)
 
 contract: $(VENV)/has-test
 	QUICK_COMPILE=1 $(PYTEST) tests/contract -m "not optimized"
@@ -47,6 +39,5 @@ $(VENV)/has-package: pyproject.toml | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: pyproject.toml | $(VENV)/bin/python
-	$(if $(LOWEST),$(VENV)/bin/python .ci/lower_bounds.py > $(VENV)/lower-bounds.txt)
-	$(VENV)/bin/python -m pip install -q -e ".[$*]" $(if $(LOWEST),-r $(VENV)/lower-bounds.txt)
+	$(VENV)/bin/python -m pip install -q -e ".[$*]"
 	touch $@

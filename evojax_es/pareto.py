@@ -1,10 +1,13 @@
 """Sorting and measuring points with several objectives, `f[points, objectives]`, all minimized."""
 
+__lazy_modules__ = ["moocore"]
+
 from collections.abc import Iterable
 from typing import Any
 
 import chex
 import jax.numpy as jnp
+import moocore
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -89,8 +92,6 @@ def hypervolume(f: Any, reference: Any) -> float:
 
 def hypervolumes(fronts: Iterable[Any], reference: Any) -> np.ndarray:
     """The `hypervolume` of each set of points, to compare them: if one must be approximated, all are."""
-    import moocore
-
     reference = np.asarray(reference, float).ravel()
     objectives = len(reference)
     sets = [points[(points < reference).all(axis=1)] for points in (_on_host("f", f, objectives) for f in fronts)]
@@ -140,8 +141,6 @@ def _union_of_boxes(sides: np.ndarray) -> float:
 
 def igd(f: Any, front: Any) -> float:
     """The mean distance from each point of `front` to the nearest point of `f`. On the host."""
-    import moocore
-
     objectives = np.shape(front)[-1]
     points = _on_host("f", f, objectives)
     return float(moocore.igd(points, ref=_on_host("front", front, objectives))) if len(points) else np.inf

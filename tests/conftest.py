@@ -9,8 +9,6 @@ matplotlib.use("Agg")
 if os.environ.get("QUICK_COMPILE"):
     # The tests are thousands of small programs, and nearly all of their time is compiling them.
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-    if jax.__version_info__ < (0, 11):
-        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 # The library must work for users who turn these on.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -43,8 +43,6 @@ def test_commands(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("program", sorted(ROOT.glob("examples/*.py")), ids=lambda program: program.name)
 def test_example_programs(program, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if "import gymnax" in program.read_text(encoding="utf-8"):
-        pytest.importorskip("gymnax")
     runpy.run_path(str(program), run_name="__main__")
     assert capsys.readouterr().out
 

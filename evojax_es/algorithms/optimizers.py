@@ -1,27 +1,21 @@
 """optax optimizers and schedules as fields. An optimizer is a function of its learning rate, which so can sweep."""
 
+__lazy_modules__ = ["optax"]
+
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from evojax_es.core.layout import Layout
 
 HELP = "A function from a learning rate to an optax transformation. Default: optax.adam."
 
 
-def default() -> Callable[..., Any]:
-    """Imported late: optax takes as long to import as this whole library."""
-    import optax
-
-    return optax.adam
-
-
 def build(optimizer: Callable[..., Any], learning_rate: Any) -> Any:
     """The transformation. It takes the objective's value and function, whether it needs them or not."""
-    import optax
-
     transformation = optimizer(jnp.asarray(learning_rate, float))
     if not isinstance(transformation, optax.GradientTransformation):
         raise ValueError(f"optimizer must return an optax transformation, as optax.adam does, got {transformation!r}")

@@ -1,11 +1,14 @@
 """Gradient steps from the answer of another algorithm."""
 
+__lazy_modules__ = ["optax"]
+
 import functools
 from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from evojax_es.algorithms import optimizers
@@ -35,7 +38,7 @@ class Polish(Wrapper):
         return Algorithm.misfit(self, task) or self.inner.misfit(task)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        optimizer = self.optimizer or optimizers.default()
+        optimizer = self.optimizer or optax.adam
         return {"optimizer": optimizer, "learning_rate": 1.0 if _searches_a_line(optimizer, task.layout) else 0.001}
 
     def resolve(self, task: Task) -> Self:
@@ -119,8 +122,6 @@ class GradientSteps(Algorithm):
 
 
 def _line_search_trials(state: Any, default: Any = 0) -> Any:
-    import optax
-
     return optax.tree.get(state, "num_linesearch_steps", default=default)
 
 

@@ -1,5 +1,7 @@
 """From the words of a command line to problems, algorithms and their fields."""
 
+__lazy_modules__ = ["optax"]
+
 import collections
 import difflib
 import inspect
@@ -9,6 +11,8 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
+
+import optax
 
 from evojax_es import problems
 from evojax_es.core.algorithm import Algorithm, catalogue
@@ -140,8 +144,6 @@ def _value(field: str, text: str) -> Any:
     if field.endswith("inner"):
         return algorithm_from(text)
     if field.endswith("optimizer"):
-        import optax
-
         return getattr(optax, _known("optax function", text.removeprefix("optax."), optax.__all__))
     for number in (int, float):
         try:

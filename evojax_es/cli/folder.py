@@ -1,10 +1,13 @@
 """The folder of `--out`: the saved result, which is also the checkpoint, and its tables and plots."""
 
+__lazy_modules__ = ["matplotlib.pyplot"]
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import matplotlib.pyplot as plt
 import numpy as np
 
 from evojax_es.algorithms.genetic.gasom import GASOM
@@ -46,11 +49,7 @@ def saved_in(folder: Path) -> Path:
 
 def write(folder: Path, work: Work) -> None:
     """The tables, and each plot that suits the work."""
-    import matplotlib
-
-    matplotlib.use("Agg")
-    import matplotlib.pyplot as plt
-
+    plt.switch_backend("Agg")
     if isinstance(work, Tuned):
         work.fresh.save(folder / SAVED)
         frames, subjects = _of_tuning(work)

@@ -44,7 +44,7 @@ class Evaluation(Node):
         """For a batch: each row's total violation, or `None` without constraints."""
         excesses = [jnp.asarray(part, float) for part in jax.tree.leaves(self.constraints)]
         excesses += [abs(jnp.asarray(part, float)) - EQUALITY_TOLERANCE for part in jax.tree.leaves(self.equalities)]
-        # Not `maximum`, which jax 0.10.2 fuses with a large sum into a kernel that turns NaN into 0.
+        # Not `maximum`, which XLA may fuse with a large sum into a kernel that turns NaN into 0.
         totals = [jnp.where(excess <= 0, 0, excess).sum(axis=range(1, excess.ndim)) for excess in excesses]
         return sum(totals[1:], totals[0]) if totals else None
 

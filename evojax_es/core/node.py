@@ -59,7 +59,7 @@ class Node:
             node.__dict__.update(zip(names, (*structure, *children)))  # noqa: B905  (a keyword doubles its cost)
             return node
 
-        # Not register_dataclass: on jax 0.10.2 two such classes of one shape can share a jit cache entry.
+        # Not register_dataclass: JAX may let two such classes of one shape share a jit cache entry.
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
     def __repr__(self) -> str:

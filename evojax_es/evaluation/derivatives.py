@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.custom_derivatives import SymbolicZero
@@ -10,11 +10,8 @@ from jax.custom_derivatives import SymbolicZero
 from evojax_es.evaluation import jaxprs
 from evojax_es.evaluation.tracing import Traced
 
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-def with_derivative_of(differentiable: Callable[[T], R], function: Callable[[T], R], inputs: T) -> R:
+def with_derivative_of[T, R](differentiable: Callable[[T], R], function: Callable[[T], R], inputs: T) -> R:
     """`function(inputs)`. Only if JAX differentiates it is the other traced, which must compute the same."""
 
     def rule(primals: tuple[T], tangents: tuple[T]) -> tuple[R, R]:

@@ -1,5 +1,7 @@
 """The progress bar."""
 
+__lazy_modules__ = ["tqdm"]
+
 import sys
 import time
 from collections.abc import Sequence
@@ -7,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from evojax_es.core import uint64
 from evojax_es.core.fields import check_choice
@@ -37,8 +40,6 @@ class Bar:
         standings = [self._standing(block, seconds_each) for block in blocks]
         share = sum(done for done, _ in standings) / sum(len(block.places) for block in blocks)
         if self._bar is None:
-            from tqdm import tqdm
-
             self._bar = tqdm(total=1.0, initial=share, bar_format=_FORMAT, miniters=0, mininterval=0, smoothing=0.1)
         task, (violation, value) = blocks[0].job.task, min(best for _, best in standings)
         if self._shows_best and not task.has_front and violation < np.inf:

@@ -1,9 +1,12 @@
 """A sweep over several problems, and its results."""
 
+__lazy_modules__ = ["pandas"]
+
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
+import pandas as pd
 
 from evojax_es.loop.status import Status
 from evojax_es.storage import archive
@@ -12,8 +15,6 @@ from evojax_es.study import targets as ecdfs
 from evojax_es.study.entries import Entry
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from evojax_es.study.sweep import Sweep
 
 
@@ -95,11 +96,11 @@ class Study:
         """Whether each run has yet to end."""
         return self._stacked("unfinished", True)
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """A row for each run: its `problem`, and the columns of `Sweep.table`."""
         return tables.by_problem({name: sweep.table() for name, sweep in self._started.items()})
 
-    def summary(self, **options: Any) -> "pd.DataFrame":
+    def summary(self, **options: Any) -> pd.DataFrame:
         """`Sweep.summary` of each problem, with the same options. A verdict holds within its problem."""
         return tables.by_problem({name: sweep.summary(**options) for name, sweep in self._started.items()})
 
@@ -111,7 +112,7 @@ class Study:
         tolerance: float = 1e-8,
         metric: str | None = None,
         maximize: bool | None = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """A row for each configuration, the best first: its mean rank over the problems, and a verdict.
 
         On each problem the configurations are ranked by the median of `Sweep.summary`. Friedman's test asks whether
@@ -127,7 +128,7 @@ class Study:
         ranks = ranking.ranks(self.entries, evaluations, tolerance, metric, maximize)
         return tables.frame(self.configurations, 1, ranking.columns(ranks, level)).iloc[ranking.order(ranks)]
 
-    def ecdf(self, targets: Any = None, *, optima: Any = None, per_variable: bool = False) -> "pd.DataFrame":
+    def ecdf(self, targets: Any = None, *, optima: Any = None, per_variable: bool = False) -> pd.DataFrame:
         """The share of all (problem, seed, target) that each configuration has `reached`, at each step of its curve.
 
         Args:

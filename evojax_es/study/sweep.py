@@ -1,13 +1,17 @@
 """A sweep: configurations times seeds, and its results."""
 
+__lazy_modules__ = ["matplotlib.axes", "pandas"]
+
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 
 from evojax_es.core import uint64
 from evojax_es.core.algorithm import Algorithm
@@ -32,10 +36,6 @@ from evojax_es.study.problems import checked_problems
 from evojax_es.study.runs import Runs
 from evojax_es.study.study import Study
 from evojax_es_kernels.platform import is_tracing
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 
 def sweep(
@@ -213,7 +213,7 @@ class Sweep(Runs):
         """Its runs as files hold them, with the configurations counted from this one."""
         return [{"places": np.add(places, [first, 0]), "result": results.plain()} for places, results in self.outcomes]
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """A row for each run, with a column for each named objective, named constraint and scalar `aux`.
 
         With several objectives, those are the front's best values, and constraints and `aux` are means over the front.
@@ -228,7 +228,7 @@ class Sweep(Runs):
         level: float = 0.05,
         metric: str | None = None,
         maximize: bool | None = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """A row for each configuration: statistics of `f` or of the hypervolume over all seeds, and a verdict.
 
         Args:
@@ -243,7 +243,7 @@ class Sweep(Runs):
         columns = summary.columns(self, self.budget, target, evaluations, level, found)
         return tables.frame(self.configurations, 1, columns)
 
-    def plot(self, ax: "Axes | None" = None, *, metric: str | None = None, maximize: bool | None = None) -> "Axes":
+    def plot(self, ax: Axes | None = None, *, metric: str | None = None, maximize: bool | None = None) -> Axes:
         """`plots.convergence`, or with several objectives and no metric `plots.fronts`."""
         if self.several_objectives and metric is None and maximize is None:
             return plots.fronts(self, ax=ax)

@@ -1,18 +1,18 @@
 """A sweep's DataFrames."""
 
+__lazy_modules__ = ["pandas"]
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
 from evojax_es.study import names
 from evojax_es.study.runs import Runs
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Settings = Mapping[str, Any]
 
@@ -33,21 +33,15 @@ def counted(shape: Sequence[int], nouns: Sequence[str] = ("problem", "configurat
     return " × ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in zip(shape, nouns, strict=True))
 
 
-def by_problem(frames: Mapping[str, "pd.DataFrame"]) -> "pd.DataFrame":
+def by_problem(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """The problems' tables, one below the other. A user's own column `problem` gives way."""
-    import pandas as pd
-
     table = pd.concat(frames.values(), ignore_index=True).rename(columns={"problem": "problem.own"})
     table.insert(0, "problem", [name for name, rows in frames.items() for _ in range(len(rows))])
     return table
 
 
-def frame(
-    configurations: Sequence[Settings], repeats: int | Sequence[int], columns: Mapping[str, Any]
-) -> "pd.DataFrame":
+def frame(configurations: Sequence[Settings], repeats: int | Sequence[int], columns: Mapping[str, Any]) -> pd.DataFrame:
     """So many rows for each configuration: its settings, then these columns."""
-    import pandas as pd
-
     settings = pd.DataFrame(list(configurations), index=range(len(configurations)))
     # A user's algorithm may have a field called `f` or `median`.
     settings = settings.rename(columns={name: f"algorithm.{name}" for name in columns})
@@ -55,7 +49,7 @@ def frame(
     return pd.concat([rows, pd.DataFrame(dict(columns), index=rows.index)], axis=1)
 
 
-def of_runs(runs: Runs, configurations: Sequence[Settings], seeds: np.ndarray) -> "pd.DataFrame":
+def of_runs(runs: Runs, configurations: Sequence[Settings], seeds: np.ndarray) -> pd.DataFrame:
     """`Sweep.table`."""
     several = runs.several_objectives
     f = np.fmin.reduce(runs.fronts * runs.signs, axis=2) * runs.signs if several else runs.f
@@ -91,7 +85,6 @@ def _extras(results: Result) -> names.Named:
 
 def write_csv(table: Any, path: Path) -> None:
     """For a spreadsheet, which takes text for a formula, a date or a number unless it starts with a letter."""
-    import pandas as pd
 
     def as_text(cell: Any) -> Any:
         return "'" + cell if isinstance(cell, str) and cell and not cell[0].isalpha() else cell

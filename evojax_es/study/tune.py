@@ -1,12 +1,15 @@
 """Tuning: a race of settings whose rounds are sweeps, and its results."""
 
+__lazy_modules__ = ["pandas"]
+
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, refusal
@@ -20,9 +23,6 @@ from evojax_es.study import grid, sampling, tables
 from evojax_es.study.problems import checked_problems
 from evojax_es.study.race import Race, schedule
 from evojax_es.study.sweep import Series, Sweep, sweep_of_series
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _OPTIONS = ("target", "patience", "x0", "track", "devices", "executor", "progress")
 # With static fields a round is split among programs, so its blocks are smaller, or most of them would be padding.
@@ -205,7 +205,7 @@ class Tuned:
         done = self.rounds if self.fresh is None else [*self.rounds, self.fresh]
         return sum(int(np.count_nonzero(one.evaluations)) for one in done)
 
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         """A row for each setting that raced: the winner, and then the others by how long they lasted.
 
         `mean_rank` is the share of its rivals that did better in a run. Rivals get stronger from round to round.

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from evojax_es_kernels import bits, elementwise
 from evojax_es_kernels.ordering import take
-from evojax_es_kernels.platform import choose, high_product, materialize
+from evojax_es_kernels.platform import choose, materialize
 
 _LEAST_STRETCH, _MOST_STRETCH = 16, 256
 
@@ -54,7 +54,7 @@ def round_robin(size: int, present: Array, draw: Array) -> Array:
     """
     place = lax.iota("int32", size)
     circle = jnp.maximum(present - 1 + present % 2, 1)
-    pivot = high_product(draw, circle.astype(jnp.uint32)).astype(jnp.int32)
+    pivot = lax.mulhi(draw, circle.astype(jnp.uint32)).astype(jnp.int32)
     mirrored = 2 * pivot - place
     mirrored += jnp.where(mirrored < 0, circle, jnp.where(mirrored >= circle, -circle, 0))
     # Of an even number, the last stands outside the circle and meets the pivot.

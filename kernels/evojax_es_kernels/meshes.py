@@ -1,12 +1,10 @@
 """Working inside a user's mesh. Under its explicit axes a gather or a sort is an error, so they are made auto."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
-
-R = TypeVar("R")
 
 
 def explicit_mesh(types: Iterable[Any]) -> Any:
@@ -15,7 +13,7 @@ def explicit_mesh(types: Iterable[Any]) -> Any:
     return next((mesh for mesh in meshes if mesh.explicit_axes), None)
 
 
-def call_with_auto_axes(function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
+def call_with_auto_axes[R](function: Callable[..., R], *args: Any, **kwargs: Any) -> R:
     """Call a function that knows no mesh, while tracing. Its outputs are whole on each device."""
     leaves, structure = jax.tree.flatten((args, kwargs))
     arrays = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
@@ -30,7 +28,7 @@ def call_with_auto_axes(function: Callable[..., R], *args: Any, **kwargs: Any) -
         return jax.sharding.auto_axes(call, axes=mesh.explicit_axes, out_sharding=PartitionSpec())(arrays)
 
 
-def call_with_explicit_axes(function: Callable[..., R], mesh: Any, types: Sequence[Any], arrays: Sequence[Any]) -> R:
+def call_with_explicit_axes[R](function: Callable[..., R], mesh: Any, types: Sequence[Any], arrays: Sequence[Any]) -> R:
     """Call a function that was traced for these types, and for this mesh from `explicit_mesh`, as it was traced."""
     if mesh is None or not set(mesh.explicit_axes) & set(jax.sharding.get_abstract_mesh().auto_axes):
         return function(*arrays)

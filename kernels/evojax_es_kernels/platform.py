@@ -6,18 +6,13 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, Protocol
 
 import jax
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import get_opaque_trace_state
 
 from evojax_es_kernels import host_memory, meshes
-
-P = ParamSpec("P")
-R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
 
 _WANTED_OPTIONS = {
     # XLA leaves half of each AVX-512 register unused unless asked.
@@ -79,15 +74,15 @@ def compiler_options() -> dict[str, Any]:
     return _WANTED_OPTIONS
 
 
-class Compiled(Protocol[P, R_co]):
+class Compiled[**P, R](Protocol):
     """A function from `compiled`."""
 
     fresh: Callable[[], Any]  # makes a `jax.jit` for plain calls, whose programs are freed with it
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-def compiled(*static: str, donated: tuple[str, ...] = ()) -> Callable[[Callable[P, R]], Compiled[P, R]]:
+def compiled[**P, R](*static: str, donated: tuple[str, ...] = ()) -> Callable[[Callable[P, R]], Compiled[P, R]]:
     """`jax.jit` with the named arguments static, and with our options where JAX takes them: at the outermost call.
 
     It forgets its programs when they grow too many. JAX would keep thousands, and run out of memory mappings.
@@ -120,30 +115,12 @@ def compiled(*static: str, donated: tuple[str, ...] = ()) -> Callable[[Callable[
     return decorate
 
 
-def materialize(arrays: R) -> R:
+def materialize[R](arrays: R) -> R:
     """Have these arrays written out once, where XLA would fuse their computation into each consumer."""
-    if jax.__version_info__ >= (0, 12):
-        return lax.optimization_barrier(arrays)
-    return lax.platform_dependent(arrays, cpu=_through_a_call, default=lax.optimization_barrier)
+    return lax.optimization_barrier(arrays)
 
 
-def _through_a_call(arrays: R) -> R:
-    # Before jax 0.12, the CPU compiler drops barriers before it fuses. It does keep a call that may not be inlined.
-    call = jax.jit(lax.optimization_barrier)
-    return jax.tree.map(lambda array: set_xla_metadata(call(array), inlineable="false"), arrays)
-
-
-def high_product(one: jax.Array, other: Any) -> jax.Array:
-    """The high 32 bits of the product of two `uint32` arrays."""
-    if jax.__version_info__ >= (0, 12):
-        return lax.mulhi(one, other)
-    # On jax 0.10.2, that cannot be compiled for several devices.
-    (a, b), (c, d) = ((words >> 16, words & 0xFFFF) for words in (one, other))
-    middle = a * d + (b * d >> 16)
-    return a * c + (middle >> 16) + ((middle & 0xFFFF) + b * c >> 16)
-
-
-def choose(*arguments: Any, cpu: Callable[..., R], accelerator: Callable[..., R]) -> R:
+def choose[R](*arguments: Any, cpu: Callable[..., R], accelerator: Callable[..., R]) -> R:
     """Call the formulation that suits the platform for which the program is compiled."""
     if _forcing_accelerator_shapes:
         return accelerator(*arguments)
@@ -211,7 +188,7 @@ def workers(devices: Sequence[Any]) -> list[Any]:
     return list(devices) * (cores() if len(devices) == 1 and devices[0].platform == "cpu" else 1)
 
 
-def with_current_settings(function: Callable[P, R]) -> Callable[P, R]:
+def with_current_settings[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For another thread, which would not see the JAX settings that this one entered through `with`."""
     settings: list[Any] = [jax.enable_x64, jax.default_device, jax.default_matmul_precision]
     settings += [jax.debug_nans, jax.debug_infs]
@@ -241,7 +218,7 @@ def block_size(jobs: int, values_each: int, workers: int, device: Any) -> int:
     return -(-jobs // (rounds * workers))
 
 
-def in_one_piece(function: Callable[P, R]) -> Callable[P, R]:
+def in_one_piece[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """For a small step that is called from Python. On a CPU it becomes a loop of one trip.
 
     XLA compiles a small loop to one native function. Other steps it hands from thread to thread, which costs more.

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from evojax_es_kernels.bits import trim, unpack, word_count
 from evojax_es_kernels.elementwise import LANES, flat, sin_pi
-from evojax_es_kernels.platform import choose, compiled, high_product, materialize
+from evojax_es_kernels.platform import choose, compiled, materialize
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -141,7 +141,7 @@ def root_of_uniform(drawn: Array, degree: Array) -> Array:
 def below(key: Array, shape: tuple[int, ...], bound: ArrayLike, stream: int = 1) -> Array:
     """`int32` values in [0, bound), each with a chance within 2^-32 of the uniform one."""
     bounds = jnp.broadcast_to(jnp.asarray(bound).astype(jnp.uint32), shape)
-    return high_product(words(key, shape, stream), bounds).astype(jnp.int32)
+    return lax.mulhi(words(key, shape, stream), bounds).astype(jnp.int32)
 
 
 def bernoulli(key: Array, shape: tuple[int, ...], chance: ArrayLike, stream: int = 1) -> Array:

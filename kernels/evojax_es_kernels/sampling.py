@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from evojax_es_kernels import bits, random
 from evojax_es_kernels.ordering import take
-from evojax_es_kernels.platform import choose, high_product, materialize
+from evojax_es_kernels.platform import choose, materialize
 
 _SEGMENT_WORDS = 32
 _SKIPS_PER_TRIP = 8
@@ -40,7 +40,7 @@ def _by_counts(shape: tuple[int, ...], key: Array, rate: Array) -> Array:
     for bit in range(32):
         # A word serves up to five bits: each takes the whole part of it times the bits to come, and leaves the rest.
         to_come, draw = jnp.full_like(counter, 32 - bit), draws[bit % 7]
-        is_set, draws[bit % 7] = (high_product(draw, to_come) < left).astype(jnp.uint32), draw * to_come
+        is_set, draws[bit % 7] = (lax.mulhi(draw, to_come) < left).astype(jnp.uint32), draw * to_come
         mask, left = mask | is_set << bit, left - is_set
     return mask.reshape(shape)
 
@@ -81,7 +81,7 @@ def weighted(key: Array, weights: Array, shape: tuple[int, ...]) -> Array:
     exact = weights * (2.0**31 / weights.sum())
     shares = exact.astype(jnp.uint32) + random.bernoulli(key, weights.shape, exact % 1, stream=2).astype(jnp.uint32)
     ends = jnp.cumsum(shares, dtype=jnp.uint32)
-    tickets = high_product(random.words(key, shape), jnp.broadcast_to(ends[-1], shape))
+    tickets = lax.mulhi(random.words(key, shape), jnp.broadcast_to(ends[-1], shape))
     steps, last = (len(weights) - 1).bit_length(), len(weights) - 1
 
     def halve(step: Array, index: Array) -> Array:

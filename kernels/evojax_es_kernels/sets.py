@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_es_kernels.platform import high_product, materialize
+from evojax_es_kernels.platform import materialize
 
 SLOTS = 32
 # The bits of the slots' own numbers, the highest first.
@@ -51,7 +51,7 @@ def _narrow(kept: Array, undecided: Array, missing: Array, plane: Array) -> tupl
 
 def pick(sets: Array, draws: Array) -> Array:
     """A uniformly chosen slot of each set, by a random word. An empty set gives 31."""
-    skipped, slot = high_product(draws, size(sets)), jnp.zeros_like(sets)
+    skipped, slot = lax.mulhi(draws, size(sets)), jnp.zeros_like(sets)
     for width in (16, 8, 4, 2, 1):
         below = size(sets >> slot & np.uint32(2**width - 1))
         beyond = below <= skipped

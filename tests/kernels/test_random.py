@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 from evojax_es_kernels import bits, elementwise, random
-from evojax_es_kernels.platform import high_product
 
 KEY = jax.random.key(11)
 
@@ -102,12 +101,6 @@ def test_sin_pi_in_64_bits(x64):
     t = np.concatenate([np.arange(-2048, 2049) / 4096, np.geomspace(1e-100, 0.1, 99)])
     np.testing.assert_allclose(elementwise.sin_pi(t), np.sin(np.pi * t), rtol=1e-15)
     np.testing.assert_allclose(elementwise.sin_pi(t[:4097] + 701), -np.sin(np.pi * t[:4097]), rtol=1e-15)
-
-
-def test_the_high_product_is_exact():
-    one, other = np.random.default_rng(0).integers(0, 2**32, (2, 999), np.uint32)
-    one[0] = other[0] = 2**32 - 1
-    np.testing.assert_array_equal(jax.jit(high_product)(one, other), one.astype(np.uint64) * other >> 32)
 
 
 def test_uniform_pairs_fill_the_square_evenly():

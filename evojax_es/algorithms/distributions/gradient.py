@@ -1,8 +1,11 @@
 """OpenES (Salimans et al.) and PGPE (Sehnke et al.): a gradient from mirrored draws, followed by an optax optimizer."""
 
+__lazy_modules__ = ["optax"]
+
 from typing import Any
 
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.tree_util import Partial
 
@@ -38,7 +41,7 @@ class GradientFollower(base.Distribution):
     learning_rate: float = number(0.02, "What the optimizer is made with, in the unit of the step size.", above=0)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return {"optimizer": optimizers.default()}
+        return {"optimizer": optax.adam}
 
     def first_steps(self, box: Box) -> Array:
         """The first σ."""

@@ -7,7 +7,6 @@ from jax import Array, lax
 from evojax_es import gray
 from evojax_es.core.layout import Layout, Variables
 from evojax_es_kernels import bits
-from evojax_es_kernels.platform import high_product
 
 
 class Coding:
@@ -47,7 +46,7 @@ class Coding:
             else:
                 lowest, count = self._whole[kind]
                 fraction = numbers << (32 - widths[None]).astype(np.uint32)
-                variables[kind] = lowest[None] + high_product(fraction, count[None].astype(np.uint32)).astype(jnp.int32)
+                variables[kind] = lowest[None] + lax.mulhi(fraction, count[None].astype(np.uint32)).astype(jnp.int32)
         return Variables(**variables)
 
     def encode(self, variables: Variables) -> Array:
@@ -72,7 +71,7 @@ class Coding:
 
         def try_bit(bit: Array, fraction: Array) -> Array:
             raised = fraction | (np.uint32(2**31) >> bit)
-            return jnp.where(high_product(raised, count[None].astype(np.uint32)) <= offset, raised, fraction)
+            return jnp.where(lax.mulhi(raised, count[None].astype(np.uint32)) <= offset, raised, fraction)
 
         fraction = lax.fori_loop(jnp.uint32(0), jnp.uint32(widths.max()), try_bit, jnp.zeros_like(offset))
         return fraction >> (32 - widths[None]).astype(np.uint32)

@@ -16,7 +16,7 @@ def ramp(x: Array) -> np.ndarray:
 
 
 def positive_part(x: Array) -> Array:
-    """max(x, 0). On jax 0.10.2, `maximum` within a large sum turns NaN into 0, and a failed point into a good one."""
+    """max(x, 0). XLA may let `maximum` within a large sum turn NaN into 0, and a failed point into a good one."""
     return jnp.where(x < 0, 0, x)
 
 

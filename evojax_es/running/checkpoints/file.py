@@ -1,5 +1,7 @@
 """A file from which a run or a sweep goes on. It is also a saved result, of the work done so far."""
 
+__lazy_modules__ = ["filelock"]
+
 import contextlib
 import functools
 import os
@@ -9,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 
 from evojax_es.core.fields import refusal
@@ -51,8 +54,6 @@ def opened(path: archive.FilePath | None, is_shared: Callable[[], bool]) -> Iter
 
 
 def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | None:
-    import filelock
-
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise ValueError(f"checkpoint must be in a folder that exists and can be written to, got {str(path)!r}")
     try:

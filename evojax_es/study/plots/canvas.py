@@ -1,9 +1,12 @@
 """What the plots share: axes, colours, and a legend that stays readable with many configurations."""
 
+__lazy_modules__ = ["matplotlib.pyplot"]
+
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import matplotlib.pyplot as plt
 import numpy as np
 
 from evojax_es.core.arrays import map_arrays
@@ -39,8 +42,6 @@ def as_runs(subject: Any) -> Runs:
 
 def axes(ax: Any, **options: Any) -> Any:
     """These axes, or those of a new figure."""
-    import matplotlib.pyplot as plt
-
     return ax or plt.subplots(figsize=(6.4, 4.8), layout="constrained", subplot_kw=options)[1]
 
 

@@ -1,9 +1,12 @@
 """Values on a grid: of two swept fields, and of GASOM's map."""
 
+__lazy_modules__ = ["matplotlib"]
+
 import math
 from typing import Any
 
 import numpy as np
+from matplotlib import collections, colors, patches
 
 from evojax_es import som
 from evojax_es.core.arrays import by_path
@@ -53,8 +56,6 @@ def heatmap(
 
     Brighter is better, and the best cell has a frame. `metric` and `maximize` are as in `Sweep.summary`.
     """
-    from matplotlib import colors, patches
-
     if len(fields := swept_fields(sweep)) < 2:
         raise ValueError(f"a heat map needs a sweep over two fields, and this one varies {', '.join(fields) or 'none'}")
     x = check_choice("x", x or next(name for name in fields if name != y), options=fields)
@@ -99,8 +100,6 @@ def heatmap(
 
 def visits(result: Any, *, ax: Any = None) -> Any:
     """GASOM's map: each neuron's colour is its visits, and its circle the final members that it matches."""
-    from matplotlib import collections, colors
-
     if hasattr(result, "best"):
         result = result.best
     # A result from a file has both as dicts.
