@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -60,7 +60,8 @@ class Evaluator(Node):
     def __call__(self, layout: Layout, request: Request) -> Evaluation:
         """The values of the candidates, with a row for each."""
         variables, words, carry = request
-        size, score = self.rows_at_once(len(variables)), Partial(Evaluator._of_variables, self, layout, words, carry)
+        size = self.rows_at_once(len(variables))
+        score: Callable[..., Any] = Partial(Evaluator._of_variables, self, layout, words, carry)
         if not isinstance(variables, Lazy):
             return chunks.mapped(score, variables, size, self.mesh)
         chunk = variables.chunk
@@ -111,7 +112,7 @@ class TracedProblem:
         self._traces: dict[tuple[str, int], Traced] = {}
         self._lock = threading.Lock()
 
-    @property
+    @functools.cached_property
     def is_large(self) -> bool:
         """Whether compiling the objective takes much longer than calling it from the host."""
         return len(list(jaxprs.equations(self._sample.program.jaxpr))) >= _LEAST_EQUATIONS_OF_A_LARGE_ONE
