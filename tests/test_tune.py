@@ -101,6 +101,18 @@ def test_a_problem_is_traced_in_the_first_round_alone():
     assert len(traces) == 1
 
 
+def test_instances_that_take_turns_keep_their_own_data():
+    """With a pinned precision, only the first instance of a round is traced, and another may be first next time."""
+    centres = {str(index): np.array([index - 9.0, 0]) for index in range(5)}
+    problems = {name: bowl().replace(args=(centre, 1.0), precision=32) for name, centre in centres.items()}
+    tuned = tuned_on(problems)
+    assert {len(study.entries) for study in tuned.rounds} == {2}
+    for study in tuned.rounds:
+        for name in study.entries:
+            run = study[name][0, 0]
+            assert run.f == pytest.approx(np.sum((run.x - centres[name]) ** 2), rel=1e-5)
+
+
 def test_scale_and_direction_do_not_matter():
     def problems(*factors):
         centres = {"left": 0.2, "middle": 0.4, "right": 0.6}

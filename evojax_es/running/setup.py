@@ -42,6 +42,9 @@ class Setup:
     """
 
     configurations: Configurations = ()
+    bits: int
+    task: Task
+    objective: Any
     _wants_64_bits: bool
 
     def __init__(
@@ -91,12 +94,10 @@ class Setup:
             return self._wants_64_bits
 
         with self._mesh_scope():
-            if traced_by and configure(traced_by._prepared.task) == traced_by._wants_64_bits:
-                prepared = traced_by._prepared
+            if traced_by and configure(traced_by.task) == traced_by._wants_64_bits:
+                self.bits, self.task, self.objective = traced_by.bits, traced_by.task, traced_by.objective
             else:
-                prepared = precision.prepare(problem, configure, self.device)
-        self._prepared: precision.Prepared = prepared
-        self.bits, self.task, self.objective = prepared
+                self.bits, self.task, self.objective = precision.prepare(problem, configure, self.device)
         if not (problem.host or platform.is_tracing()):
             self._go_to_the_data(is_a_sweep=bool(expand))
         if not self.configurations:

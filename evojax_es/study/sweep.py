@@ -88,7 +88,8 @@ def sweep_of_series(
     algorithms = algorithm if isinstance(algorithm, Sequence) and not isinstance(algorithm, str) else [algorithm]
     if not algorithms:
         raise refusal("algorithm", algorithm, "an algorithm, or a list of at least one")
-    path, (runs_per_program, earlier) = options.pop("checkpoint", None), series or (None, {})
+    path = options.pop("checkpoint", None)
+    runs_per_program, earlier = series or (None, {})
     is_a_study = isinstance(problem, Mapping)
     named = checked_problems(problem) if isinstance(problem, Mapping) else {checkpoint.UNNAMED: problem}
 
