@@ -103,7 +103,7 @@ def test_out_saves_resumes_and_shows(command, tmp_path):
     assert command(line, "--generations", 3, "--out", tmp_path)[0] == 0
     status, out, _ = command(line, "--generations", 30, "--out", tmp_path)
     assert (status, out) == command(line, "--generations", 30)[:2] == command("show", tmp_path)[:2]
-    written = "answer.csv convergence.png heatmap.png populations.png result.npz runs.csv summary.csv"
+    written = ".written.sha256 answer.csv convergence.png heatmap.png populations.png result.npz runs.csv summary.csv"
     assert sorted(path.name for path in tmp_path.iterdir()) == written.split()
     answer, best = pd.read_csv(tmp_path / "answer.csv"), es.load(tmp_path / "result.npz").best
     assert answer[["f", "x[0]", "x[1]"]].to_numpy()[0] == pytest.approx([best.f, *best.x])
@@ -116,7 +116,7 @@ def test_several_problems_with_sampled_settings(command, tmp_path):
     study = es.sweep(problems, es.DE(), grid={"weight": es.Real(0.1, 1, log=True)}, samples=10, evaluations=500)
     assert (status, json.loads(out)["ranking"]) == (0, study.ranking().to_dict("records"))
     assert json.loads(out)["runs"] == study.table().assign(failures=0).to_dict("records")
-    written = "ecdf.csv ecdf.png effects.png ranking.csv ranks.png result.npz runs.csv summary.csv"
+    written = ".written.sha256 ecdf.csv ecdf.png effects.png ranking.csv ranks.png result.npz runs.csv summary.csv"
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == written.split()
     assert "Ranking over 6 problems" in command("show", tmp_path / "out", "--export", tmp_path / "again")[1]
     assert [len(list((tmp_path / name).rglob("*.json"))) for name in ("ioh", "again")] == [10, 10]
@@ -131,13 +131,14 @@ def test_a_study_that_cannot_be_ranked_is_shown_all_the_same(command, tmp_path):
     assert [scenario["dimension"] for scenario in about["scenarios"]] == [2, 3]
 
 
-def test_a_smaller_study_leaves_no_ranking_of_the_larger(command, tmp_path):
+def test_a_smaller_study_removes_the_ranking_of_the_larger_and_nothing_of_the_users(command, tmp_path):
     line = "sweep bbob_f1_i1-2 --size 3 --algorithm DE --evaluations 500 --out"
     command(line, tmp_path, "--grid", "weight=0.3,0.6")
-    (tmp_path / "notes.csv").write_text("mine")
+    for name in ("notes.csv", "convergence.png", "ranks.png"):
+        (tmp_path / name).write_text("mine")
     before = {path.name for path in tmp_path.iterdir()}
     assert command(line, tmp_path, "--grid", "weight=0.3")[0] == 0
-    assert before - {path.name for path in tmp_path.iterdir()} == {"ranking.csv", "ranks.png"}
+    assert before - {path.name for path in tmp_path.iterdir()} == {"ranking.csv"}
 
 
 def test_an_export_of_several_objectives_is_refused_before_any_work(command, tmp_path):

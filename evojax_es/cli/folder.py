@@ -2,6 +2,7 @@
 
 __lazy_modules__ = ["matplotlib.pyplot"]
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from evojax_es.study.sweep import Sweep
 from evojax_es.study.tune import Tuned, has_rounds
 
 SAVED, ROUNDS = "result.npz", "rounds"  # a tuning's checkpoint is a folder
+_CHECKSUMS = ".written.sha256"
 _OF_SWEEPS = [f"{name}.csv" for name in ("summary", "runs", "answer", "ranking", "ecdf")]
 _OF_SWEEPS += [f"{name}.png" for name in plots.__all__]
 
@@ -55,15 +57,28 @@ def write(folder: Path, work: Work) -> None:
         frames, subjects = _of_tuning(work)
     else:
         frames, subjects = _of_study(work) if isinstance(work, Study) else _of_one_problem(work)
-    # The folder's earlier sweep may have had tables and plots that this one has not.
-    for name in _OF_SWEEPS if isinstance(work, Sweep | Study) else ():
-        (folder / name).unlink(missing_ok=True)
     for name, frame in frames.items():
         tables.write_csv(frame, folder / f"{name}.csv")
     for plot, subject in subjects.items():
         figure = plot(subject).figure
         figure.savefig(folder / f"{plot.__name__}.png", dpi=200)
         plt.close(figure)
+    if isinstance(work, Sweep | Study):
+        _remove_stale(folder, [f"{name}.csv" for name in frames] + [f"{plot.__name__}.png" for plot in subjects])
+
+
+def _remove_stale(folder: Path, written: list[str]) -> None:
+    """What the folder's earlier sweep wrote and this one did not. A file that the user made or changed stays."""
+    listing = folder / _CHECKSUMS
+    earlier = listing.read_bytes() if listing.exists() else b""
+    for name in _OF_SWEEPS:
+        if name not in written and (path := folder / name).is_file() and _checksum_line(path) in earlier:
+            path.unlink()
+    listing.write_bytes(b"".join(_checksum_line(folder / name) for name in written))
+
+
+def _checksum_line(path: Path) -> bytes:
+    return f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.name}\n".encode()
 
 
 def _of_one_problem(work: Result | Sweep) -> Outputs:
