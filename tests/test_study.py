@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import evojax_es as es
+from evojax_es.loop import lockstep
 from evojax_es.running import programs
 from evojax_es.running.alternating import AlternatingBlock
 from evojax_es.running.plan import Plan
@@ -188,10 +189,22 @@ def test_programs_outlast_a_callback_while_there_is_room(has_room, monkeypatch):
     monkeypatch.setattr(programs, "_kept", functools.lru_cache(1)(programs._kept.__wrapped__))
     monkeypatch.setattr(programs, "Program", lambda function: made.append(function) or new(function))
     if not has_room:
-        monkeypatch.setattr(programs, "_has_free_mappings", lambda _: False)
+        monkeypatch.setattr("evojax_es.running.block.has_room", lambda: False)
     problems, counts = {str(size): es.problems.sphere(size) for size in (1, 2)}, []
     es.sweep(problems, es.OnePlusOneES(), generations=9, callback=lambda _: counts.append(len(made)) or counts[1:])
     assert (counts[0] == counts[1]) == has_room
+
+
+def test_room_is_looked_for_again_after_any_new_program(monkeypatch):
+    """The objectives of a study count as one job, however many they are."""
+    job = programs.programs_for("a job of many programs")
+    assert programs.has_room()
+    with monkeypatch.context() as patch:
+        patch.setattr(programs.Path, "read_bytes", lambda _: b"4\n\n\n")
+        job.of(lockstep.start)
+        assert not programs.has_room()
+    job.of(lockstep.finish)
+    assert programs.has_room()
 
 
 def test_sweep_takes_no_internal_option():

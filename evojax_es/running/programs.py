@@ -34,6 +34,7 @@ class Program:
         self._jitted = function.fresh()
         self._lock = threading.Lock()  # or two blocks would trace it side by side, each at half speed
         self._bytes: Future[Need] | None = None
+        has_room.cache_clear()
 
     @property
     def is_prepared(self) -> bool:
@@ -97,14 +98,12 @@ def programs_for(*job: Hashable) -> Programs:
         return _kept(*job)
 
 
+@functools.cache
 def has_room() -> bool:
-    """Whether more programs may be held than are kept here: while half of the memory mappings are free."""
-    return _has_free_mappings(_kept.cache_info().misses)
+    """Whether more programs may be held than are kept here: while half of the memory mappings are free.
 
-
-@functools.lru_cache(1)
-def _has_free_mappings(_jobs_so_far: int) -> bool:
-    """Counting takes milliseconds, so it is done once for each job."""
+    Counting takes milliseconds, so the answer stands until there is a new program.
+    """
     try:
         most = int(Path("/proc/sys/vm/max_map_count").read_bytes())
         return Path("/proc/self/maps").read_bytes().count(b"\n") < most // 2
