@@ -28,7 +28,7 @@ def episode(policy, key, carry):
 
 
 def update(carry, aux):
-    return jax.tree.map(lambda old, new: 0.9 * old + 0.1 * new.mean(axis=0), carry, aux["moments"])
+    return jax.tree.map(lambda old, new: 0.98 * old + 0.02 * new.mean(axis=0), carry, aux["moments"])
 
 
 def test(state):
@@ -41,8 +41,8 @@ def test(state):
 space = es.like({"in": jax.random.normal(jax.random.key(0), (4, 16)) / 2, "out": jnp.zeros(16)})
 unknown = {"mean": jnp.zeros(4), "square": jnp.ones(4)}
 problem = es.Problem(episode, space, maximize=True, stochastic=True, carry=unknown, update=update)
-grid = {"step_size": [0.03, 0.1], "learning_rate": [0.001, 0.01]}
-sweep = es.sweep(problem, es.OpenES(), grid=grid, seeds=6, generations=150, track=test, checkpoint="training.npz")
+grid = {"step_size": [0.03, 0.1], "learning_rate": [0.003, 0.03]}
+sweep = es.sweep(problem, es.OpenES(), grid=grid, seeds=6, generations=100, track=test, checkpoint="training.npz")
 print(sweep.summary(metric="test")[[*grid, "median", "verdict"]])
 print("mean episode lengths of the best run:", sweep.best.history.aux["length"][::25].round())
 assert sweep.best.history.test[-1] > 170
