@@ -3,6 +3,8 @@ VENV ?= .venv
 PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
 # These test the code that users get from the compiler. The others compile quickly, without its optimizations.
 KERNEL_TESTS = tests/kernels tests/test_operators.py tests/test_bit_operators.py tests/test_pareto.py tests/test_som.py
+# Set LOWEST=1, with a VENV of its own, to install each runtime dependency at its lower bound.
+LOWEST ?=
 
 .PHONY: demo test contract accelerator kernels lint benchmarks
 
@@ -39,5 +41,6 @@ $(VENV)/has-package: pyproject.toml | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install -q -e ".[$*]"
+	$(if $(LOWEST),$(VENV)/bin/python .ci/lower_bounds.py > $(VENV)/lower-bounds.txt)
+	$(VENV)/bin/python -m pip install -q -e ".[$*]" $(if $(LOWEST),-r $(VENV)/lower-bounds.txt)
 	touch $@
