@@ -1,4 +1,4 @@
-"""Time evojax-es beside its peers, and write the tables of docs/performance.md. Needs Linux and Python 3.12."""
+"""Time evojax-es beside its peers, and write the tables of docs/performance.md. Needs Linux."""
 
 import argparse
 import importlib.metadata
@@ -19,6 +19,7 @@ OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex"), "stud
 OTHERS |= dict.fromkeys(("networks", "learning"), ("evosax", "flax"))
 OTHERS |= {"tuning": ("optuna",)}
 TABLES = (*TIMED, *OTHERS)
+ON_A_CARD = ("gpu-sweeps", "gpu-fronts", "gpu-others")
 
 
 def has_requirements():
@@ -52,13 +53,13 @@ def is_installed(library):
 
 def jobs_of(table, options):
     """The table's jobs, each with the contenders that can take part."""
-    from benchmarks import fronts, genetic, gpu, interfaces, maps, operators, single_runs, strategies, training
+    from benchmarks import fronts, genetic, interfaces, maps, on_card, operators, single_runs, strategies, training
 
-    for module in (strategies, single_runs, training, interfaces, fronts, genetic, maps, operators, gpu):
+    for module in (strategies, single_runs, training, interfaces, fronts, genetic, maps, operators, on_card):
         for job in module.jobs():
             if job.table == table and options.only in job.name:
-                wanted = job.contenders | (job.gpu_peers if options.installed else {})
-                yield job._replace(contenders={name: wanted[name] for name in wanted if is_installed(library_of(name))})
+                present = {name: one for name, one in job.contenders.items() if is_installed(library_of(name))}
+                yield job._replace(contenders=present)
 
 
 def timed_table(table, jobs, cores):
@@ -100,14 +101,14 @@ def main():
     parser.add_argument(
         "--table",
         action="append",
-        choices=[*TABLES, "targets"],
+        choices=[*TABLES, *ON_A_CARD],
         help="only this, with the peers at hand; may be repeated",
     )
     parser.add_argument("--only", default="", help="only the jobs with this in their name, leaving the page as it is")
     parser.add_argument(
         "--installed",
         action="store_true",
-        help="for a GPU: install nothing, add its peers, use all cores, and only print",
+        help="install nothing, use all cores, and only print",
     )
     options = parser.parse_args()
     if not (options.table or options.installed or has_requirements()):
@@ -118,8 +119,8 @@ def main():
     for table in options.table or TABLES:
         text = measure(table, options)
         print(f"\n{table}\n\n{text or 'nothing to measure'}", flush=True)
-        if text and not options.only and not options.installed and table in TABLES:
-            report.write(table, text)
+        if text and not options.only and not options.installed:
+            report.write(table, text, report.PAGE.with_name("gpu.md") if table in ON_A_CARD else report.PAGE)
 
 
 if __name__ == "__main__":

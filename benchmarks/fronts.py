@@ -48,64 +48,27 @@ def hypervolume(f):
     return moocore.hypervolume(np.asarray(f, float), ref=[1.1] * np.shape(f)[1])
 
 
-def our_nsga2(name, population):
+def our_nsga2(name, population, generations):
     import evojax_es as es
 
     problem, algorithm = getattr(es.problems, name)(), es.NSGA2(population)
-    return Trial(
-        lambda turn: np.asarray(es.run(problem, algorithm, seed=turn, generations=GENERATIONS[population]).f),
-        hypervolume,
-    )
+    return Trial(lambda turn: np.asarray(es.run(problem, algorithm, seed=turn, generations=generations).f), hypervolume)
 
 
 def genoxide_nsga2(name, population, parallel):
     return Trial(partial(native.nsga2, name, population, GENERATIONS[population], parallel), hypervolume)
 
 
-def torch_nsga2(library, population):
-    import torch
-    from evox.core import compile
-
-    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
-    if library == "evomo":
-        from evomo.algorithms import NSGA2
-        from evomo.problems.numerical import DTLZ2
-        from evomo.workflows import UnifiedWorkflow as Workflow
-    else:
-        from evox.algorithms import NSGA2
-        from evox.problems.numerical import DTLZ2
-        from evox.workflows import StdWorkflow as Workflow
-
-    workflow = Workflow(NSGA2(population, 3, torch.zeros(12), torch.ones(12)), DTLZ2(12, 3))
-    step = compile(workflow.step)
-
-    def prepare(turn):
-        # Its initial population goes untimed, unlike ours.
-        torch.manual_seed(turn)
-        workflow.algorithm.pop = torch.rand(population, 12)
-        workflow.init_step()
-
-    def run(_):
-        for _ in range(GENERATIONS[population]):
-            step()
-        return workflow.algorithm.fit.cpu().numpy()
-
-    return Trial(run, hypervolume, prepare)
-
-
 def jobs():
     for name, (population, generations) in product(("zdt1", "dtlz2"), GENERATIONS.items()):
         contenders = {
-            "evojax-es": partial(our_nsga2, name, population),
+            "evojax-es": partial(our_nsga2, name, population, generations),
             # Its threads pay on some of these jobs, and cost on others.
             "genoxide": partial(genoxide_nsga2, name, population, False),
             "genoxide in parallel": partial(genoxide_nsga2, name, population, True),
         }
-        # EvoX is several times slower than EvoMO, so one size of it is enough.
-        libraries = ("EvoMO", "EvoX") if population == 1024 else ("EvoMO",)
-        in_torch = {one: partial(torch_nsga2, one.lower(), population) for one in libraries if name == "dtlz2"}
         title = f"{name.upper()}, population {population:,}, {generations} generations"
-        yield Job("objectives", title, contenders, rounds=5, gpu_peers=in_torch)
+        yield Job("objectives", title, contenders, rounds=5)
 
     usual = [(2048, 3), (2048, 5), (16_384, 2), (16_384, 3), (16_384, 5), (16_384, 10), (1024, 256, 3)]
     others = [("uniform", (201, 3)), ("one front", (5001, 3)), ("many fronts", (5001, 4)), ("many ties", (9999, 3))]

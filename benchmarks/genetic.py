@@ -81,7 +81,7 @@ def jobs():
                 "evojax-es": partial(our_ga, packed, *shape),
                 "genoxide": partial(genoxide_ga, packed, *shape),
             }
-            yield Job("genetic", name, contenders, rounds=5, gpu_peers={"plain JAX": partial(plain_jax_ga, *shape)})
+            yield Job("genetic", name, contenders, rounds=5)
     others = [(name, 100, 20_000) for name in ("GASOM", "ELOOMS", "SASADIPS")]
     for name, length, evaluations in [("GASOM", 32, 10_000), *others, ("GPS", 100, 50_000)]:
         shape = name, 64, length, evaluations

@@ -1,7 +1,7 @@
 """On a machine with a GPU: the correctness checks, then the benchmark beside whichever peers are installed.
 
 `python -m benchmarks.gpu` needs no network. It goes in parts, each cut off short of 8 minutes, and each of which can be
-named to run alone. The tables go to a folder, and not to the manual.
+named to run alone. Its output goes to a folder, and the tables also to docs/gpu.md.
 """
 
 import argparse
@@ -9,10 +9,9 @@ import os
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
-from benchmarks.job import Job, Trial
+from benchmarks.__main__ import ON_A_CARD
 
 SECONDS_FOR_A_PART = 470
 CONTRACTS = {
@@ -28,44 +27,13 @@ TESTS = {
     "algorithms": "test_strategies.py test_baselines.py test_genetic.py test_mating.py test_trees.py",
     "running": "test_run.py test_sweep.py test_files.py test_growing.py",
 }
-TABLES = ("targets", "sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "maps")
-
-
-def at_full_size(name):
-    import jax
-
-    import evojax_es as es
-    from benchmarks.maps import clusters
-
-    if name in ("rank", "bmu"):
-        data, codebook = map(jax.device_put, clusters(2**20, 64, 32))
-        call = partial(es.pareto.rank, data[:, :3]) if name == "rank" else partial(es.som.bmu, codebook, data)
-        return Trial(lambda _: call().block_until_ready(), lambda found: float(found.mean()))
-    problem, algorithm, seeds = {
-        "sweep": (es.problems.rosenbrock(32), es.MMES(offspring=256, single_step=True), 4096),
-        "ga": (es.problems.onemax(1024, packed=True), es.GA(2**20), 1),
-        "nsga2": (es.problems.dtlz2(12), es.NSGA2(100_000), 1),
-    }[name]
-    count = 100 if name == "nsga2" else 1000
-    return Trial(lambda _: es.sweep(problem, algorithm, seeds=seeds, generations=count).f, lambda f: float(f.mean()))
-
-
-def jobs():
-    for name, text in {
-        "sweep": "`MMES`, 4,096 × 256 × 32, 1,000 generations (target 524 ms)",
-        "ga": "`GA`, 2²⁰ × 1,024 bits, 1,000 generations (target 2,000 ms)",
-        "rank": "`pareto.rank`, 2²⁰ × 3 (target 1,000 ms)",
-        "nsga2": "`NSGA2`, 100,000, 100 generations (target 5,000 ms)",
-        "bmu": "`som.bmu`, 2²⁰ × 64, 1,024 units (target 10 ms)",
-    }.items():
-        yield Job("targets", text, {"evojax-es": partial(at_full_size, name)}, rounds=3)
 
 
 def main():
     pytest = ["pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "loadgroup"]
     parts = {f"test-{name}": [*pytest, *(f"tests/{path}" for path in paths.split())] for name, paths in TESTS.items()}
     parts |= {f"contract-{name}": [*pytest, "tests/contract", "-k", names] for name, names in CONTRACTS.items()}
-    parts |= {table: ["benchmarks", "--installed", "--table", table] for table in TABLES}
+    parts |= {table: ["benchmarks", "--table", table] for table in ON_A_CARD}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--part", action="append", choices=parts, help="only this part; may be repeated")
     parser.add_argument("--out", type=Path, default=Path("gpu-results"))

@@ -1,6 +1,6 @@
 """What is timed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -20,7 +20,6 @@ class Job(NamedTuple):
     contenders: dict[str, Callable[[], Trial]]
     fresh_processes: int = 0  # how many to time the first call in; with none, it follows the table's other jobs
     rounds: int = 9
-    gpu_peers: Mapping[str, Callable[[], Trial]] = {}  # far behind on a CPU, so timed only with `--installed`
 
 
 def with_one_seed(make_trial):

@@ -16,8 +16,19 @@ def clusters(samples, dimension, side):
     return points[:samples], points[samples:]
 
 
-def lookup(library, samples, dimension, side):
-    data, codebook = clusters(samples, dimension, side)
+def to_the_card(library, data):
+    if library == "fastersom":
+        import torch
+
+        return torch.as_tensor(data, device="cuda")
+    import jax
+
+    return jax.device_put(data)
+
+
+def lookup(library, samples, dimension, side, on_card=False):
+    on_host, codebook = clusters(samples, dimension, side)
+    data = to_the_card(library, on_host) if on_card else on_host
     if library == "faiss":
         import faiss
 
@@ -36,11 +47,12 @@ def lookup(library, samples, dimension, side):
         def find(_):
             return np.asarray(es.som.bmu(codebook, data))
 
-    return Trial(find, lambda units: float(np.linalg.norm(data - codebook[units], axis=1).mean()))
+    return Trial(find, lambda units: float(np.linalg.norm(on_host - codebook[units], axis=1).mean()))
 
 
-def training(library, samples, dimension, side):
+def training(library, samples, dimension, side, on_card=False):
     data, _ = clusters(samples, dimension, side)
+    data = to_the_card(library, data) if on_card else data
     if library == "fastersom":
         from fastersom import SOM
 

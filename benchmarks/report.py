@@ -49,8 +49,8 @@ def row(job, ours, measurements, exact):
         f"{ours.removeprefix(OURS)}, {job}".lstrip(", "),
         figure(mine.warm * 1e3),
         f"{figure(peers[fastest].warm * 1e3)} ({fastest})" if peers else "none",
-        *(f"{speedup(timings, ours):.2f}×" for timings in measurements),
-        f"{mine.first:.2f} / {min((timing.first for timing in peers.values()), default=math.nan):.2f}",
+        *(f"{speedup(timings, ours):.2f}×" if peers else "" for timings in measurements),
+        f"{mine.first:.2f}" + (f" / {min(timing.first for timing in peers.values()):.2f}" if peers else ""),
         answers,
     ]
 
@@ -58,8 +58,9 @@ def row(job, ours, measurements, exact):
 def table(results, exact):
     """`results` has each job's name with its timings on all cores, and perhaps on one."""
     lines = [(job, ours, all_) for job, all_ in results for ours in all_[0] if ours.startswith(OURS)]
-    logs = zip(*([math.log(speedup(timings, ours)) for timings in all_] for _, ours, all_ in lines), strict=True)
-    means = [f"**{math.exp(statistics.fmean(column)):.2f}×**" for column in logs]
+    speedups = [[speedup(timings, ours) for timings in all_] for _, ours, all_ in lines if peers_of(all_[0])]
+    means = [f"**{statistics.geometric_mean(column):.2f}×**" for column in zip(*speedups, strict=True)]
+    means = means or [""] * len(results[0][1])
     header = [
         "Job",
         "Ours, ms",
