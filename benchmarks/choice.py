@@ -9,7 +9,6 @@ import numpy as np
 import evojax_es as es
 from benchmarks import models, report
 from benchmarks.quality import mixed_sphere
-from evojax_es.running.defaults import default_algorithm
 
 PAGE = report.PAGE.with_name("choosing.md")
 SEEDS = 15
@@ -81,7 +80,7 @@ def table(algorithms, problems):
         rounded = [float(f"{abs(median):.{digits}g}") for median in medians]
         texts = ["–" if np.isnan(m) else "infeasible" if np.isinf(m) else f"{m:,.7g}" for m in rounded]
         cells = [f"**{text}**" if text == texts[np.nanargmin(medians)] else text for text in texts]
-        rows.append([name, f"{evaluations:,}", *cells, f"`{name_of(default_algorithm(task))}`"])
+        rows.append([name, f"{evaluations:,}", *cells, f"`{name_of(es.Auto().resolve(task))}`"])
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
         jax.clear_caches()
     return report.markdown(["Problem", "Evaluations", *(f"`{name_of(one)}`" for one in algorithms), "Default"], rows)

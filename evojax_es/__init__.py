@@ -1,6 +1,7 @@
 """A batch evolution engine in pure functional JAX: many populations and seeds in lockstep."""
 
 from evojax_es import bits, gray, mating, mutation, pareto, problems, recombination, schema, selection, som
+from evojax_es.algorithms.auto.auto import Auto
 from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
 from evojax_es.algorithms.distributions.gradient import PGPE, OpenES
 from evojax_es.algorithms.distributions.low_rank import LowRankES
@@ -53,6 +54,7 @@ __all__ = [
     "SASAPAS",
     "SNES",
     "Algorithm",
+    "Auto",
     "Batch",
     "Bits",
     "Categorical",

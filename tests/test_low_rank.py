@@ -13,7 +13,6 @@ from scipy import stats
 
 import evojax_es as es
 from evojax_es.core import lazy
-from evojax_es.running.defaults import default_algorithm
 
 RNG = np.random.default_rng(0)
 TOKENS = RNG.integers(0, 11, (2, 5))
@@ -259,7 +258,7 @@ def test_the_rank_is_checked():
 
 def test_a_large_network_gets_it_by_default():
     def default_for(*params):
-        return type(default_algorithm(es.Problem(None, es.like(params)).task()))
+        return type(es.Auto().resolve(es.Problem(None, es.like(params)).task()))
 
     weights = jnp.full((70, 70), 0.1)
     assert default_for(weights) is default_for(np.asarray(weights), jnp.zeros((9, 9))) is es.LowRankES

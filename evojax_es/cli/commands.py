@@ -10,14 +10,15 @@ from typing import Annotated, Any
 import jax
 import typer
 
+from evojax_es.algorithms.auto.resources import Resources
 from evojax_es.cli import arguments, catalog, errors, folder, output
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.problem import Problem
 from evojax_es.evaluation import precision
 from evojax_es.loop.budget import Budget
 from evojax_es.running.checkpoints import file as checkpoint
-from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.run import run
+from evojax_es.running.setup import default_algorithm, resources_in
 from evojax_es.study import ioh
 from evojax_es.study.grid import with_fields
 from evojax_es.study.study import Study
@@ -67,8 +68,8 @@ def _algorithms(
         saved = given["out"] and Path(given["out"], folder.SAVED)
         headers = checkpoint.headers_of(checkpoint.read(saved) if saved and saved.exists() else None)
         stored = headers.get(checkpoint.UNNAMED, {})
-        budget = stored.get("default_budget", Budget(evaluations=given["evaluations"]).evaluations)
-        chosen = [default_algorithm(precision.prepare(problem).task, budget)]
+        resources = resources_in(stored) if stored else Resources(Budget(evaluations=given["evaluations"]).evaluations)
+        chosen = [default_algorithm(precision.prepare(problem).task, resources)]
     return [with_fields(algorithm, settings) for algorithm in chosen] or None
 
 

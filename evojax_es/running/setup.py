@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+from evojax_es.algorithms.auto.auto import Auto
+from evojax_es.algorithms.auto.resources import Resources
 from evojax_es.core import points
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import check_count, refusal
@@ -24,8 +26,8 @@ from evojax_es.loop import tracking
 from evojax_es.loop.budget import Budget
 from evojax_es.loop.job import Job, Runs
 from evojax_es.running import earlier
+from evojax_es.running.checkpoints import format1
 from evojax_es.running.checkpoints.file import UNNAMED, Checkpoint
-from evojax_es.running.defaults import default_algorithm
 from evojax_es.running.devices import chosen
 from evojax_es.running.programs import signature
 from evojax_es_kernels import meshes, platform
@@ -80,12 +82,13 @@ class Setup:
         self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
         self.name = stored_as  # of the problem, in the checkpoint
         stored = self.stored
-        # A checkpoint goes on with the default that it began with, whatever the budget is now.
-        self.default_budget = stored["default_budget"] if stored else None if self.state else self.budget.evaluations
 
         def configure(task: Task) -> bool:
-            named = [default_algorithm(task, self.default_budget) if one is None else one for one in algorithms]
-            self.configurations = expand(named) if expand else [(one, {}) for one in named]
+            named = [default_algorithm(task, self.resources) if one is None else one for one in algorithms]
+            self.configurations = [
+                (one.choose(task, self.resources or Resources()) if isinstance(one, Auto) else one, settings)
+                for one, settings in (expand(named) if expand else [(one, {}) for one in named])
+            ]
             is_asked = any(algorithm.asks_for_64_bits for algorithm, _ in self.configurations)
             self._wants_64_bits = stored["identity"]["precision"] == 64 if stored else is_asked
             return self._wants_64_bits
@@ -114,6 +117,14 @@ class Setup:
         """What the checkpoint knows of this problem."""
         return self.checkpoint.headers.get(self.name) if self.checkpoint else None
 
+    @property
+    def resources(self) -> Resources | None:
+        """What `Auto` plans for. A checkpoint goes on with what it began with, whatever the budget is now."""
+        if self.stored:
+            return resources_in(self.stored)
+        workers = getattr(self.executor, "_max_workers", platform.cores()) if self.executor else 1
+        return Resources(None if self.state else self.budget.evaluations, workers)
+
     def with_args(self, problem: Problem, name: str) -> "Setup | None":
         """For a problem that differs in the values of its `args` alone, unless the checkpoint began it otherwise."""
         other, data = copy.copy(self), unconverted(jax.tree.leaves(problem.args))
@@ -122,8 +133,7 @@ class Setup:
             data=self.objective.data[: len(self.objective.data) - len(data)] + data
         )
         vars(other).pop("traced", None)
-        begun = [one.stored["default_budget"] if one.stored else self.budget.evaluations for one in (self, other)]
-        return other if begun[0] == begun[1] else None
+        return other if self.resources == other.resources else None
 
     def _go_to_the_data(self, is_a_sweep: bool) -> None:
         """All is placed from the start, or JAX would compile each program again once its inputs came from the data."""
@@ -236,6 +246,16 @@ class Setup:
             with self.context():
                 self._trackers[key] = tracking.tracker_for(self.track, job, runs)
         return self._trackers[key]
+
+
+def resources_in(stored: dict[str, Any]) -> Resources | None:
+    """What a checkpoint's job was planned for. `None` if it began in format 1, which had no `Auto`."""
+    return stored["resources"] and Resources(*stored["resources"])
+
+
+def default_algorithm(task: Task, resources: Resources | None) -> Algorithm:
+    """What runs when none is named."""
+    return Auto().choose(task, resources) if resources else format1.default_algorithm(task)
 
 
 def _released(problem: Problem, devices: Any, *others: Any) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """The algorithms that the contract binds, and the problems that they share.
 
-Every algorithm in the catalogue is a subject, unasked. Most cases use `bowl`, whose variations are all traced
-arguments, so that they share one compiled program.
+Every algorithm in the catalogue is a subject, unasked, but for `Auto`, which only chooses one. Most cases use `bowl`,
+whose variations are all traced arguments, so that they share one compiled program.
 """
 
 import dataclasses
@@ -59,7 +59,7 @@ class RandomSearch(es.Algorithm):
         return search
 
 
-ALGORITHMS = {name: kind() for name, kind in catalogue().items()} | {
+ALGORITHMS = {name: kind() for name, kind in catalogue().items() if kind is not es.Auto} | {
     "ShrinkingSearch": ShrinkingSearch(),
     # Two levels each, since every level compiles.
     "GPS": es.GPS(first_population=50, max_population=100),

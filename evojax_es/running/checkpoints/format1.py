@@ -6,6 +6,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
+from evojax_es.algorithms.distributions.gradient import PGPE
+from evojax_es.algorithms.genetic.ga import GA
+from evojax_es.algorithms.growing.restarts import Restarts
+from evojax_es.algorithms.populations.nsga2 import NSGA2
+from evojax_es.algorithms.strategies.des import DES
+from evojax_es.algorithms.strategies.mmes import MMES
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.task import Task
+
 if TYPE_CHECKING:
     from evojax_es.running.setup import Setup
 
@@ -42,7 +52,7 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
         "version": None,
         "args": None,
         "probes": old,
-        "default_budget": None,
+        "resources": None,
     }
 
 
@@ -51,6 +61,22 @@ def _renamed(path: str) -> str:
         if path.startswith(old):
             return new + path.removeprefix(old)
     return path
+
+
+def default_algorithm(task: Task) -> Algorithm:
+    """What made a file for which no algorithm was named."""
+    layout = task.layout
+    if task.has_front:
+        return MMES() if NSGA2().misfit(task) else NSGA2()
+    if layout.kinds == ("bits",):
+        return GA(elites=0) if task.stochastic else GA()
+    if CMAES().misfit(task):
+        return MMES()
+    if layout.count() <= 100:
+        return Restarts(CMAES())
+    if layout.kinds == ("real",) and not layout.has_range.any():
+        return PGPE() if task.stochastic else DES()
+    return Restarts(SepCMAES())
 
 
 def identity(content: dict[str, Any], setup: "Setup", seeds: np.ndarray, ours: dict[str, Any]) -> dict[str, Any]:

@@ -77,5 +77,5 @@ class Ownership:
             "version": setup.problem.version,
             "args": self._args,
             "probes": probes,
-            "default_budget": setup.default_budget,
+            "resources": setup.resources and list(setup.resources),
         }

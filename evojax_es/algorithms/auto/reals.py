@@ -1,0 +1,13 @@
+"""One objective over reals, without noise."""
+
+from evojax_es.algorithms.auto.resources import MOST_FOR_A_FULL_COVARIANCE, Resources, fitted
+from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
+from evojax_es.algorithms.growing.restarts import Restarts
+from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.task import Task
+
+
+def choose(task: Task, resources: Resources) -> Algorithm:
+    """The algorithm for such a task."""
+    inner = CMAES() if task.layout.count() <= MOST_FOR_A_FULL_COVARIANCE else SepCMAES()
+    return Restarts(fitted(inner, task, resources))
