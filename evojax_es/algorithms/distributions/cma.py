@@ -108,6 +108,10 @@ class CMAES(base.Distribution):
         return Batch(draws.candidates(make), draws)
 
     def update(self, task: Task, search: CMAState, offspring: Population, notes: Draws) -> CMAState:
+        return self._within_limits(Box(task.layout), self._moved(task, search, offspring, notes))
+
+    def _moved(self, task: Task, search: CMAState, offspring: Population, notes: Draws) -> CMAState:
+        """The tutorial's update, which knows no bounds."""
         box, n = Box(task.layout), task.layout.count()
         by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
 
@@ -132,7 +136,7 @@ class CMAES(base.Distribution):
         decay = 1 - c_1 - c_mu * float(by_rank.sum()) + c_1 * (1 - steady) * c_c * (2 - c_c)
         factor = self._adapt(search.factor, decay, math.sqrt(c_1) * path, scatter)
         factor = where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor)
-        return self._within_limits(box, CMAState(mean, step, factor, step_path, path, path_weight))
+        return CMAState(mean, step, factor, step_path, path, path_weight)
 
     def refocus(self, task: Task, search: CMAState, best: Population, factors: Array) -> CMAState:
         box = Box(task.layout)
