@@ -15,7 +15,13 @@ REQUIREMENTS = ROOT / "benchmarks/requirements.txt"
 ALSO_ON_ONE_CORE = ("sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "unique", "maps")
 TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "training", "rank-other", "interfaces", "sizes", "operators")
 # Each is a module that makes its own table, with the libraries that it cannot do without.
-OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex"), "studies": ("cma", "modcma", "cocoex")}
+OTHERS = {
+    "scaling": (),
+    "quality": ("pymoo",),
+    "bbob": ("cma", "cocoex", "scipy"),
+    "bbob_constrained": ("cma", "cocoex", "scipy"),
+    "studies": ("cma", "modcma", "cocoex"),
+}
 OTHERS |= dict.fromkeys(("networks", "learning"), ("evosax", "flax"))
 OTHERS |= {"tuning": ("optuna",)}
 TABLES = (*TIMED, *OTHERS)

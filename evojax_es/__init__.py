@@ -19,6 +19,7 @@ from evojax_es.algorithms.polish import Polish
 from evojax_es.algorithms.populations.de import DE
 from evojax_es.algorithms.populations.nsga2 import NSGA2
 from evojax_es.algorithms.populations.pso import PSO
+from evojax_es.algorithms.portfolio.portfolio import Portfolio
 from evojax_es.algorithms.strategies.des import DES
 from evojax_es.algorithms.strategies.mmes import MMES
 from evojax_es.algorithms.strategies.one_plus_one import OnePlusOneES
@@ -69,6 +70,7 @@ __all__ = [
     "ParameterlessGA",
     "Polish",
     "Population",
+    "Portfolio",
     "Problem",
     "Real",
     "Restarts",

@@ -54,6 +54,7 @@ class Algorithm(Node):
     in_turn: ClassVar[bool] = False  # a CPU takes its runs one by one: they differ in cost, or one fills a cache
     follows_guess: ClassVar[bool] = False  # it learns each variable's scale, so `x0` may suggest them and be wrong
     spreads: ClassVar[bool] = False  # each device keeps its own share of the candidates, and of the `Spread` state
+    is_differentiable: ClassVar[bool] = True  # it has no loop of unknown length, which reverse mode cannot undo
     abstract: ClassVar[bool]  # set on a class that only serves as a base
 
     float64: bool = dataclasses.field(default=False, kw_only=True, metadata=_FLOAT64)
@@ -245,12 +246,13 @@ class Algorithm(Node):
         resolution.check_for_ask_and_tell(Layout.of(problem.space), problem.precision)
         task = problem.task()
         start = points.check_start(problem.space, task.layout, x0)
-        state = ask_tell.init(self.resolve(task), self.task_from(task, start), key, start)
+        resolved = self.resolve(task)
+        state = ask_tell.init(resolved, resolved.task_from(task, start), key, start)
         return state.replace(carry=problem.first_carry(), first_carry=problem.first_carry())
 
     def task_from(self, task: Task, x0: list[Any] | None) -> Task:
-        """The task, with the scales that `x0` suggests if this algorithm follows them."""
-        return task.replace(layout=points.with_guess(task.layout, x0)) if self.innermost.follows_guess else task
+        """The task as this algorithm wants it: with the scales that `x0` suggests, if it follows them."""
+        return task.replace(layout=points.with_guess(task.layout, x0)) if self.follows_guess else task
 
     def ask(self, state: State) -> tuple[Any, State]:
         """The next batch of candidates. `state.live` marks the rows that count."""
@@ -296,6 +298,9 @@ class Wrapper(Algorithm):
 
     def resolve(self, task: Task) -> Self:
         return super(Wrapper, self.replace(inner=self.inner.resolve(task))).resolve(task)
+
+    def task_from(self, task: Task, x0: list[Any] | None) -> Task:
+        return self.inner.task_from(task, x0)
 
     @property
     def closing_phases(self) -> list[Algorithm]:

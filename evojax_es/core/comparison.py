@@ -61,28 +61,38 @@ class Score(Node):
     """Evaluations in the form that the rule compares: `objectives[..., count]` to minimize, and `violation[...]`.
 
     A failure is infinite in both. `violation` is `None` for a problem without constraints. `remainder` orders the
-    float64 objectives that one float32 stands for, in a search that has been told any. `extras` only ride along.
+    float64 objectives that one float32 stands for, in a search that has been told any. `extras` only ride along, and
+    so do `constraints[..., slots]`, the single inequalities, for an algorithm that asks for them.
     """
 
     objectives: Array
     violation: Array | None = None
     remainder: Array | None = None
     extras: list[Array] | None = None
+    constraints: Array | None = None
 
     @classmethod
-    def of(cls, objectives: Array, violation: Array | None = None, remainder: Array | None = None) -> Self:
+    def of(
+        cls,
+        objectives: Array,
+        violation: Array | None = None,
+        remainder: Array | None = None,
+        constraints: Array | None = None,
+    ) -> Self:
         """Recognize failures: NaN anywhere, or an objective of +inf."""
         valid = jnp.all(objectives < jnp.inf, axis=-1)
         if violation is not None:
             valid &= ~jnp.isnan(violation)
             violation = jnp.clip(violation, 0, jnp.finfo(violation.dtype).max)
-        return cls(objectives, violation, remainder).only(valid)
+        return cls(objectives, violation, remainder, None, constraints).only(valid)
 
     def only(self, rows: Array) -> Self:
         """These rows as they are, and the others as failures."""
         violation = None if self.violation is None else jnp.where(rows, self.violation, jnp.inf)
         remainder = None if self.remainder is None else jnp.where(rows[..., None], self.remainder, 0)
-        return type(self)(jnp.where(rows[..., None], self.objectives, jnp.inf), violation, remainder, self.extras)
+        constraints = None if self.constraints is None else jnp.where(rows[..., None], self.constraints, jnp.inf)
+        objectives = jnp.where(rows[..., None], self.objectives, jnp.inf)
+        return type(self)(objectives, violation, remainder, self.extras, constraints)
 
     @property
     def failed(self) -> Array:
@@ -140,10 +150,11 @@ class Score(Node):
         valid = ~self.failed
         count = jnp.sum(valid.astype(self.objectives.dtype))
         # Summed first, so that whole values give equal means exactly.
-        mean, violation = jax.tree.map(
-            lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation)
+        mean, violation, constraints = jax.tree.map(
+            lambda a: where(valid, a, 0).sum(axis=0) / count, (self.objectives, self.violation, self.constraints)
         )
-        return Score.of(mean, violation, None if self.remainder is None else jnp.zeros_like(self.remainder[0]))
+        remainder = None if self.remainder is None else jnp.zeros_like(self.remainder[0])
+        return Score.of(mean, violation, remainder, constraints)
 
     def mean_extras(self) -> list[Array] | None:
         """Over the rows that did not fail; NaN if all did."""

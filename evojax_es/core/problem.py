@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY
@@ -181,7 +182,12 @@ class Problem(Node):
             raise refusal("maximize", self.maximize, f"one flag, or one for each of the {count} objectives")
         extras = Extras.found_in(values, int(self.batched)) if values else None
         is_stochastic = self.stochastic or self.update is not None
-        return Task(layout, maximize, not values or values.is_constrained, is_stochastic, self.names, extras)
+        task = Task(layout, maximize, not values or values.is_constrained, is_stochastic, self.names, extras)
+        if not values:
+            return task
+        kinds = map(jax.tree.leaves, (values.constraints, values.equalities))
+        counts = (sum(math.prod(part.shape[self.batched :]) for part in parts) for parts in kinds)
+        return task.replace(constraint_counts=tuple(counts))
 
 
 def check_rows(values: Evaluation, rows: int) -> None:

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from evojax_es.core.comparison import Evaluation, Population, Score, take, where
+from evojax_es.core.comparison import EQUALITY_TOLERANCE, Evaluation, Population, Score, take, where
 from evojax_es.core.extras import Extras
 from evojax_es.core.layout import Layout, Variables
 from evojax_es.core.node import Node, static
+
+_LEAST_SLOTS, _SLOTS_FOR_EACH_VARIABLE = 16, 5
 
 
 class Task(Node):
@@ -24,6 +26,9 @@ class Task(Node):
     extras: Extras | None = static(None)
     has_remainders: bool = static(False)  # it works in float32, and has been told float64 values
     mesh: Any = static(None)  # the devices that share each generation, along the axis "rows"
+    planned_for: Any = None  # if `Auto` chose the algorithm: the evaluations (0 for any) and workers, for `state=`
+    constraint_counts: tuple[int, int] | None = static(None)  # of inequalities and equalities, if they are known
+    constraint_slots: tuple[int, int] = static((0, 0))  # the columns of `Score.constraints` for each of these
 
     @property
     def objectives(self) -> int:
@@ -39,6 +44,12 @@ class Task(Node):
     def keeps_best(self) -> bool:
         """Whether the answer is the best candidate ever evaluated."""
         return not self.has_front and not self.stochastic
+
+    def with_constraint_slots(self) -> "Task":
+        """For an algorithm that reads each constraint. If their number is not known, there is room for many."""
+        n = self.layout.count()
+        inequalities, equalities = self.constraint_counts or (_LEAST_SLOTS + _SLOTS_FOR_EACH_VARIABLE * n, n)
+        return self.replace(constraint_slots=(inequalities, 2 * equalities))
 
     def for_algorithm(self, population: Population) -> Population:
         """Extras stay with an algorithm's members only where those are the answer."""
@@ -73,7 +84,8 @@ class Task(Node):
         violation = jnp.full(rows, jnp.inf, float) if self.constrained else None
         remainder = jnp.zeros((rows, self.objectives), jnp.int32) if self.has_remainders else None
         extras = self.blank_extras(rows) if self.has_front else None
-        return Score(jnp.full((rows, self.objectives), jnp.inf, float), violation, remainder, extras)
+        constraints = jnp.full((rows, slots), jnp.inf, float) if (slots := sum(self.constraint_slots)) else None
+        return Score(jnp.full((rows, self.objectives), jnp.inf, float), violation, remainder, extras, constraints)
 
     def blank_extras(self, rows: int) -> list[Array] | None:
         """The extras of candidates not yet evaluated."""
@@ -98,5 +110,25 @@ class Task(Node):
             violation = jnp.zeros(rows)
         if self.has_remainders:
             remainder = jnp.zeros(expected, jnp.int32) if remainder is None else self.flip(remainder.reshape(expected))
-        score = Score.of(self.flip(values.objectives.astype(float).reshape(expected)), violation, remainder)
+        constraints = _in_slots(values, self.constraint_slots) if any(self.constraint_slots) else None
+        score = Score.of(
+            self.flip(values.objectives.astype(float).reshape(expected)), violation, remainder, constraints
+        )
         return score.replace(extras=self.extras.arrays(values, rows, self.stochastic)) if self.extras else score
+
+
+def _in_slots(values: Evaluation, slots: tuple[int, int]) -> Array:
+    """The inequalities, then the two sides of the equalities. Those that must share a slot give their maximum."""
+    rows, lowest = len(values.objectives), jnp.finfo(jnp.result_type(float)).min
+
+    def columns(parts: Any) -> Array:
+        flat = [jnp.asarray(part, float).reshape(rows, -1) for part in jax.tree.leaves(parts)]
+        return jnp.concatenate([jnp.zeros((rows, 0)), *flat], axis=1)
+
+    def folded(array: Array, count: int) -> Array:
+        padded = jnp.pad(array, ((0, 0), (0, -array.shape[1] % count)), constant_values=lowest)
+        return padded.reshape(rows, padded.shape[1] // count, count).max(axis=1, initial=lowest)
+
+    equalities = columns(values.equalities)
+    arrays = columns(values.constraints), jnp.hstack([equalities, -equalities]) - EQUALITY_TOLERANCE
+    return jnp.hstack([folded(array, count) for array, count in zip(arrays, slots, strict=True) if count])

@@ -16,7 +16,7 @@ from evojax_es.loop.job import Earlier, Job
 from evojax_es.storage import templates
 
 # A search has these only for some problems.
-_OPTIONAL = re.compile(r"\.(violation|remainder|extras\[\d+\])$|\.incumbent\b")
+_OPTIONAL = re.compile(r"\.(violation|remainder|extras\[\d+\])$|\.(incumbent|constraints)\b")
 _BOUND = re.compile(r"\.task\.layout\.spaces.*\.(low|high)$")
 
 

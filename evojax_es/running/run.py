@@ -50,7 +50,7 @@ def run(
 
     Args:
         problem: What to optimize.
-        algorithm: By default one that suits the problem, such as Restarts(CMAES()) for up to 100 numbers.
+        algorithm: By default `Auto()`, which chooses one that suits the problem and the budget.
         seed: An integer, a key, or `None` for a fresh seed, which the result records.
         generations: The most generations after the initial population.
         evaluations: The most evaluations. A generation that would exceed it is not started.

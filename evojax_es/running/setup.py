@@ -10,12 +10,13 @@ from concurrent.futures import Executor
 from typing import Any
 
 import jax
+import numpy as np
 
 from evojax_es.algorithms.auto.auto import Auto
 from evojax_es.algorithms.auto.resources import Resources
 from evojax_es.core import points
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import check_count, refusal
+from evojax_es.core.fields import check_count, is_traced, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
 from evojax_es.evaluation import precision, residence, sharding
@@ -23,7 +24,7 @@ from evojax_es.evaluation.compiled import TracedProblem
 from evojax_es.evaluation.host import HostEvaluator
 from evojax_es.evaluation.tracing import Traced, unconverted
 from evojax_es.loop import tracking
-from evojax_es.loop.budget import Budget
+from evojax_es.loop.budget import ENDLESS, Budget
 from evojax_es.loop.job import Job, Runs
 from evojax_es.running import earlier
 from evojax_es.running.checkpoints import format1
@@ -81,6 +82,7 @@ class Setup:
         self.seconds = self.budget.seconds or math.inf
         self.mesh = sharding.mesh_of(self.devices) if not expand and self.devices and self.devices[1:] else None
         self.name = stored_as  # of the problem, in the checkpoint
+        self._has_default = any(one is None or isinstance(one, Auto) for one in algorithms)
         stored = self.stored
 
         def configure(task: Task) -> bool:
@@ -119,11 +121,15 @@ class Setup:
 
     @property
     def resources(self) -> Resources | None:
-        """What `Auto` plans for. A checkpoint goes on with what it began with, whatever the budget is now."""
+        """What `Auto` plans for. A checkpoint or a state keeps what it began with, whatever the budget is now."""
         if self.stored:
             return resources_in(self.stored)
+        if self.state:
+            planned = self.state.get(".task.planned_for")
+            is_known = planned is not None and not is_traced(planned)
+            return Resources(int(planned[0]) or None, int(planned[1])) if is_known else Resources()
         workers = getattr(self.executor, "_max_workers", platform.cores()) if self.executor else 1
-        return Resources(None if self.state else self.budget.evaluations, workers)
+        return Resources(self.budget.evaluations, workers)
 
     def with_args(self, problem: Problem, name: str) -> "Setup | None":
         """For a problem that differs in the values of its `args` alone, unless the checkpoint began it otherwise."""
@@ -224,6 +230,8 @@ class Setup:
         """The job of a resolved algorithm."""
         with self.context():
             task = algorithm.task_from(self.task, self.x0).replace(mesh=self.mesh)
+            if self._has_default and (resources := self.resources):
+                task = task.replace(planned_for=np.int32([min(resources.evaluations or 0, ENDLESS), resources.workers]))
             if self.state:
                 task = task.replace(layout=task.layout.replace(guess=self.state.get(".task.layout.guess")))
             limits = self.budget.limits(algorithm, task, self.first_rows(algorithm), self.problem.stochastic)

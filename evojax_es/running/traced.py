@@ -78,10 +78,10 @@ def _open_ended(parts: Parts) -> Result:
 
 
 def _fixed_generations(algorithm: Algorithm, budget: Budget) -> int:
-    if algorithm.has_phases:
+    if algorithm.has_phases or not algorithm.is_differentiable:
         raise ValueError(
-            f"a derivative through run needs an algorithm of fixed shapes, which {type(algorithm).__name__} is not: "
-            f"name one, such as {type(algorithm.innermost).__name__}(), or pass the run's inputs through "
+            f"a derivative through run needs an algorithm of fixed shapes and steps, which {type(algorithm).__name__} "
+            f"is not: name one, such as {type(algorithm.innermost).__name__}(), or pass the run's inputs through "
             "jax.lax.stop_gradient"
         )
     others = [name for name, value in vars(budget).items() if value is not None and name != "generations"]

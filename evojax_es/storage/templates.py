@@ -45,9 +45,8 @@ def overlay(shapes: Any, stored: dict[str, Any], prefix: str = "") -> Any:
 def fill_state(template: State, stored: dict[str, Any]) -> State:
     """`fill` for a state. The template may be fresh from `init`, and so lack what a run has gained since."""
     layout = template.task.layout.replace(guess=stored.get(".task.layout.guess"))
-    template = template.replace(
-        initial=None, asked=None, task=template.task.replace(layout=layout, has_remainders=False)
-    )
+    task = template.task.replace(layout=layout, has_remainders=False, planned_for=stored.get(".task.planned_for"))
+    template = template.replace(initial=None, asked=None, task=task)
 
     def grown(path: Any, node: Any) -> Any:
         """A growing algorithm has a tuple of populations."""

@@ -67,7 +67,7 @@ ALGORITHMS = {name: kind() for name, kind in catalogue().items() if kind is not 
     "Restarts": es.Restarts(max_population=14),
 }
 # Accuracy binds only those that can be expected to reach it.
-PRECISE = ["CMAES", "DES", "MMES", "OnePlusOneES", "SNES", "SepCMAES"]
+PRECISE = ["CMAES", "DES", "MMES", "OnePlusOneES", "Portfolio", "SNES", "SepCMAES"]
 GROWING = ["GPS", "ParameterlessGA", "Restarts"]
 SIZE_FIELDS = ("offspring", "parents", "population", "first_population", "max_population")
 

@@ -148,8 +148,10 @@ def test_nor_is_it_in_the_compiled_loop(algorithm):
 @every_algorithm
 def test_a_run_of_a_sweep_does_not_depend_on_the_others(algorithm):
     options = {"target": 1e-3, "evaluations": 200_000}
-    first = es.sweep(bowl(bad_above=0.5), algorithm, seeds=[0, 1, 2, 3, 4, 5], **options)
-    second = es.sweep(bowl(bad_above=0.5), algorithm, seeds=[9, 8, 7, 6, 2, 0], **options)
+    # Portfolio opens at the centre with every seed, unless that fails.
+    problem = bowl(bad_above=0.5, high=2.2 if isinstance(algorithm, es.Portfolio) else 1.0)
+    first = es.sweep(problem, algorithm, seeds=[0, 1, 2, 3, 4, 5], **options)
+    second = es.sweep(problem, algorithm, seeds=[9, 8, 7, 6, 2, 0], **options)
     assert len(set(first.evaluations[0])) > 1
     for here, there in ((0, 5), (2, 4)):
         jax.tree.map(np.testing.assert_array_equal, first[0, here], second[0, there])
@@ -231,9 +233,12 @@ def test_pure_noise_reports_its_mean_and_not_its_luck(algorithm):
         # Each candidate has noise of its own, so that there is luck to select.
         return jax.random.normal(jax.random.fold_in(key, jax.lax.bitcast_convert_type(x, jnp.uint32)))
 
-    sweep = es.sweep(
-        es.Problem(noise, es.Real(0, 1), stochastic=True), algorithm, seeds=16, evaluations=2000, target=-1.5
-    )
+    problem = es.Problem(noise, es.Real(0, 1), stochastic=True)
+    if not fits(algorithm, problem):
+        with pytest.raises(ValueError, match=r"cannot handle noise; these can: .*CMAES"):
+            es.run(problem, algorithm)
+        return
+    sweep = es.sweep(problem, algorithm, seeds=16, evaluations=2000, target=-1.5)
     assert abs(sweep.f).max() < 0.4
     assert abs(sweep.f.mean()) < 0.1
     assert np.all((sweep.evaluations > 1800) & (sweep.evaluations <= 2000))

@@ -6,7 +6,8 @@ from typing import Any
 from jax import Array
 
 from evojax_es.algorithms.auto import bits, fronts, mixed, networks, noisy, reals
-from evojax_es.algorithms.auto.resources import MOST_FOR_A_FULL_COVARIANCE, Resources
+from evojax_es.algorithms.auto.resources import Resources
+from evojax_es.algorithms.distributions.cma import MOST_FOR_A_FULL_COVARIANCE
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import count
 from evojax_es.core.layout import KINDS

@@ -1,7 +1,7 @@
 """One stochastic objective over reals."""
 
-from evojax_es.algorithms.auto.resources import MOST_FOR_A_FULL_COVARIANCE, Resources, fitted
-from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
+from evojax_es.algorithms.auto.resources import Resources, fitted
+from evojax_es.algorithms.distributions.cma import CMAES, MOST_FOR_A_FULL_COVARIANCE, SepCMAES
 from evojax_es.algorithms.growing.restarts import Restarts
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.task import Task

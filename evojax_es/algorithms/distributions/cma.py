@@ -25,6 +25,7 @@ from evojax_es.core.task import Task
 from evojax_es_kernels import ordering, triangular
 from evojax_es_kernels.elementwise import weighted_sum
 
+MOST_FOR_A_FULL_COVARIANCE = 100  # variables, beyond which a matrix costs more than it is worth
 _CONVERGED_DEVIATION = 1e-11
 _NEAR_ZERO = 1e-6
 
@@ -42,11 +43,14 @@ class Rates(NamedTuple):
 
 
 @functools.cache
-def rates(n: int, offspring: int, active: bool, speed_up: float) -> Rates:
-    """The tutorial's defaults. `speed_up` multiplies the covariance's learning rates."""
+def rates(n: int, offspring: int, active: bool, speed_up: float, batches: int = 1) -> Rates:
+    """The tutorial's defaults. `speed_up` multiplies the covariance's learning rates.
+
+    A generation may average several batches of so many offspring, each ranked by itself.
+    """
     raw = base.log_weights(offspring)
     better, worse = np.maximum(raw, 0), np.minimum(raw, 0)
-    mu_eff, mu_eff_worse = (float(part.sum() ** 2 / np.sum(part**2)) for part in (better, worse))
+    mu_eff, mu_eff_worse = (batches * float(part.sum() ** 2 / np.sum(part**2)) for part in (better, worse))
     c_sigma = (mu_eff + 2) / (n + mu_eff + 5)
     d_sigma = 1 + 2 * max(0, math.sqrt((mu_eff - 1) / (n + 1)) - 1) + c_sigma
     c_c = (4 + mu_eff / n) / (n + 4 + 2 * mu_eff / n)
@@ -75,8 +79,9 @@ class CMAES(base.Distribution):
     active: bool = choice(True, (False, True), "The worse half of the offspring shrinks the covariance.")
     min_integer_step: float = number(0.2, "The least standard deviation of an integer.", above=0)
 
-    def _rates(self, n: int) -> Rates:
-        return rates(n, self.offspring, self.active, 1)
+    def rates_for(self, task: Task, batches: int = 1) -> Rates:
+        """For generations of so many batches."""
+        return rates(task.layout.count(), self.offspring, self.active, 1, batches)
 
     def _identity(self, n: int) -> Array:
         return jnp.eye(n)
@@ -112,29 +117,40 @@ class CMAES(base.Distribution):
 
     def _moved(self, task: Task, search: CMAState, offspring: Population, notes: Draws) -> CMAState:
         """The tutorial's update, which knows no bounds."""
+        constants = self.rates_for(task)
+        return self._moved_by(task, search, constants, *self.moments(task, constants, offspring, notes))
+
+    def moments(self, task: Task, constants: Rates, offspring: Population, draws: Draws) -> tuple[Array, Array]:
+        """The draws' weighted mean, and their weighted scatter."""
+
+        def of_rows(weights: Array, z: Array) -> tuple[Array, Array]:
+            bounded = jnp.where(weights < 0, weights * z.shape[1] / jnp.sum(z**2, axis=1), weights)
+            return weighted_sum(jnp.maximum(weights, 0), z), self._scatter(bounded, z)
+
+        weights = take(jnp.asarray(constants.weights, float), ordering.positions(offspring.score.keys))
+        return draws.total(task, of_rows, weights)
+
+    def adapted(self, task: Task, search: CMAState, constants: Rates, z_mean: Array, scatter: Array) -> CMAState:
+        """The distribution after a generation with these moments."""
+        return self._within_limits(Box(task.layout), self._moved_by(task, search, constants, z_mean, scatter))
+
+    def _moved_by(self, task: Task, search: CMAState, constants: Rates, z_mean: Array, scatter: Array) -> CMAState:
         box, n = Box(task.layout), task.layout.count()
-        by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = self._rates(n)
-
-        def moments(weights: Array, z: Array) -> tuple[Array, Array]:
-            bounded = jnp.where(weights < 0, weights * n / jnp.sum(z**2, axis=1), weights)
-            return weighted_sum(jnp.maximum(weights, 0), z), self._scatter(c_mu * bounded, z)
-
-        weights = take(jnp.asarray(by_rank, float), ordering.positions(offspring.score.keys))
-        z_mean, scatter = notes.total(task, moments, weights)
+        by_rank, mu_eff, c_sigma, d_sigma, c_c, c_1, c_mu = constants
         y_mean = self._shape(search.factor, z_mean)
         mean = search.mean + search.step * box.scale * y_mean
 
         # Cumulative step-size adaptation.
-        step_path = (1 - c_sigma) * search.step_path + math.sqrt(c_sigma * (2 - c_sigma) * mu_eff) * z_mean
+        step_path = (1 - c_sigma) * search.step_path + (c_sigma * (2 - c_sigma) * mu_eff) ** 0.5 * z_mean
         path_weight = 1 - (1 - c_sigma) ** 2 * (1 - search.path_weight)
         length = jnp.linalg.norm(step_path) / (math.sqrt(n) * (1 - 1 / (4 * n) + 1 / (21 * n**2)))
         step = search.step * jnp.exp(jnp.minimum(c_sigma / d_sigma * (length - 1), 1))
 
         # The rank-one and rank-μ updates. The path rests while the step size has to catch up.
         steady = (length / jnp.sqrt(path_weight) < 1.4 + 2 / (n + 1)).astype(float)
-        path = (1 - c_c) * search.covariance_path + steady * math.sqrt(c_c * (2 - c_c) * mu_eff) * y_mean
-        decay = 1 - c_1 - c_mu * float(by_rank.sum()) + c_1 * (1 - steady) * c_c * (2 - c_c)
-        factor = self._adapt(search.factor, decay, math.sqrt(c_1) * path, scatter)
+        path = (1 - c_c) * search.covariance_path + steady * (c_c * (2 - c_c) * mu_eff) ** 0.5 * y_mean
+        decay = 1 - c_1 - c_mu * jnp.asarray(by_rank.sum(), float) + c_1 * (1 - steady) * c_c * (2 - c_c)
+        factor = self._adapt(search.factor, decay, c_1**0.5 * path, c_mu * scatter)
         factor = where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor)
         return CMAState(mean, step, factor, step_path, path, path_weight)
 
@@ -181,8 +197,9 @@ class CMAES(base.Distribution):
 class SepCMAES(CMAES):
     """CMAES with a diagonal covariance (Ros and Hansen): linear in n, and quicker to learn, but blind to rotation."""
 
-    def _rates(self, n: int) -> Rates:
-        return rates(n, self.offspring, self.active, (n + 2) / 3)
+    def rates_for(self, task: Task, batches: int = 1) -> Rates:
+        n = task.layout.count()
+        return rates(n, self.offspring, self.active, (n + 2) / 3, batches)
 
     def _identity(self, n: int) -> Array:
         return jnp.ones(n)
