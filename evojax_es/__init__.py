@@ -5,16 +5,21 @@ from evojax_es.algorithms.auto.auto import Auto
 from evojax_es.algorithms.distributions.cma import CMAES, SepCMAES
 from evojax_es.algorithms.distributions.gradient import PGPE, OpenES
 from evojax_es.algorithms.distributions.low_rank import LowRankES
+from evojax_es.algorithms.distributions.lra import LRACMAES
 from evojax_es.algorithms.distributions.snes import SNES
 from evojax_es.algorithms.genetic.classic import ClassicGA
 from evojax_es.algorithms.genetic.elooms import ELOOMS
 from evojax_es.algorithms.genetic.ga import GA
 from evojax_es.algorithms.genetic.gasom import GASOM
+from evojax_es.algorithms.genetic.linkage import LinkageGA
 from evojax_es.algorithms.genetic.sasa import SASADIPS, SASAPAS
 from evojax_es.algorithms.growing.gps import GPS
 from evojax_es.algorithms.growing.parameterless import ParameterlessGA
 from evojax_es.algorithms.growing.restarts import Restarts
 from evojax_es.algorithms.islands import Islands
+from evojax_es.algorithms.mixed.catcma import CatCMA
+from evojax_es.algorithms.mixed.portfolio import MixedPortfolio
+from evojax_es.algorithms.mixed.tpe import TPE
 from evojax_es.algorithms.polish import Polish
 from evojax_es.algorithms.populations.de import DE
 from evojax_es.algorithms.populations.nsga2 import NSGA2
@@ -47,6 +52,7 @@ __all__ = [
     "GA",
     "GASOM",
     "GPS",
+    "LRACMAES",
     "MMES",
     "NSGA2",
     "PGPE",
@@ -54,17 +60,21 @@ __all__ = [
     "SASADIPS",
     "SASAPAS",
     "SNES",
+    "TPE",
     "Algorithm",
     "Auto",
     "Batch",
     "Bits",
+    "CatCMA",
     "Categorical",
     "ClassicGA",
     "Evaluation",
     "Integer",
     "Interrupted",
     "Islands",
+    "LinkageGA",
     "LowRankES",
+    "MixedPortfolio",
     "OnePlusOneES",
     "OpenES",
     "ParameterlessGA",

@@ -1,6 +1,6 @@
 """Ready-made problems, each with its `optimum`: the best value, or for several objectives the best value of each."""
 
-from evojax_es.problems.binary import hiff, onemax, trap
+from evojax_es.problems.binary import hiff, knapsack, onemax, trap
 from evojax_es.problems.coco.suite import bbob
 from evojax_es.problems.dtlz import dtlz1, dtlz2, dtlz3, dtlz4, dtlz5, dtlz6, dtlz7
 from evojax_es.problems.engineering import gear_train, pressure_vessel, spring
@@ -22,6 +22,7 @@ __all__ = [
     "gear_train",
     "griewank",
     "hiff",
+    "knapsack",
     "onemax",
     "pressure_vessel",
     "random_sat",

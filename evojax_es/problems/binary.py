@@ -1,9 +1,11 @@
 """Problems on bit strings, all maximized."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from evojax_es.core.fields import check_count, refusal
+from evojax_es.core.comparison import Evaluation
+from evojax_es.core.fields import check_choice, check_count, check_number, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.spaces import Bits
 from evojax_es_kernels import bits
@@ -26,6 +28,10 @@ def _hiff(x: Array) -> Array:
     return total
 
 
+def _knapsack(x: Array, values: Array, weights: Array, capacity: Array) -> Evaluation:
+    return Evaluation(jnp.sum(jnp.where(x, values, 0)), jnp.sum(jnp.where(x, weights, 0)) - capacity)
+
+
 def onemax(size: int = 100, packed: bool = False) -> Problem:
     """The number of ones. With `packed`, candidates stay `uint32` words, which is faster."""
     space = Bits(check_count("size", size), packed)
@@ -45,3 +51,21 @@ def hiff(size: int = 32) -> Problem:
     if size.bit_count() != 1:
         raise refusal("size", size, "a power of 2")
     return Problem(_hiff, Bits(size), maximize=True, optimum=float(size * size.bit_length()))
+
+
+def knapsack(size: int = 200, correlation: str = "none", share: float = 0.5, seed: int = 0) -> Problem:
+    """The most valuable items that hold at most this share of the total weight. Each weighs from 1 to 100.
+
+    Pisinger's classes: by `correlation`, a value is from 1 to 100 ("none"), within 10 of the weight ("weak"), or the
+    weight plus 10 ("strong").
+    """
+    size, generator = check_count("size", size), np.random.default_rng(check_count("seed", seed, at_least=0))
+    weights, unrelated = generator.integers(1, 101, (2, size), np.int32)
+    related = np.maximum(weights + generator.integers(-10, 11, size, np.int32), 1)
+    classes = {"none": unrelated, "weak": related, "strong": weights + 10}
+    values = classes[check_choice("correlation", correlation, options=tuple(classes))]
+    capacity = int(check_number("share", share, above=0, at_most=1) * weights.sum())
+    best = np.zeros(capacity + 1)  # by dynamic programming, for each capacity
+    for weight, value in zip(weights, values, strict=True):
+        best[weight:] = np.maximum(best[weight:], best[:-weight] + value)
+    return Problem(_knapsack, Bits(size), args=(values, weights, capacity), maximize=True, optimum=float(best[-1]))

@@ -1,0 +1,1 @@
+"""Algorithms for one objective over reals, integers, categoricals and bits together."""
