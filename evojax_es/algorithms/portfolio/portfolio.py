@@ -23,7 +23,7 @@ from evojax_es.core.task import Task
 _IPOP, _SQP, _COORDINATES = range(3)
 # In evaluations for each variable.
 _LONGEST_OPENING, _FADING = 200, 10
-# What SQP may spend for each evaluation of IPOP, before that fades.
+# What SQP may spend for each evaluation of the others, before that fades: by whether IPOP has found the best point.
 _WHILE_AHEAD, _WHILE_BEHIND = 2.0, 1.0
 
 
@@ -127,8 +127,9 @@ class Portfolio(Wrapper):
 def _next_turn(task: Task, state: PortfolioState) -> Array:
     """Local search gets a share that fades, since it gains ever less from more starts, and CMA-ES ever more."""
     spent = state.spent / task.layout.count()
-    share = jnp.where(state.holder == _SQP, _WHILE_AHEAD, _WHILE_BEHIND) / jnp.sqrt(1 + spent[_IPOP] / _FADING)
-    due = jnp.where(spent[_SQP] < share * spent[_IPOP], _SQP, _IPOP)
+    others = spent.sum() - spent[_SQP]
+    share = jnp.where(state.holder == _IPOP, _WHILE_BEHIND, _WHILE_AHEAD) / jnp.sqrt(1 + others / _FADING)
+    due = jnp.where(spent[_SQP] < share * others, _SQP, _IPOP)
     if state.searches[_COORDINATES:]:
         due = jnp.where(state.searches[_COORDINATES].has_ended, due, _COORDINATES)
     is_opening = (state.searches[_SQP].starts == 0) & (spent[_SQP] < _LONGEST_OPENING)
