@@ -18,8 +18,8 @@ from benchmarks.report import markdown
 
 TARGETS = np.logspace(2, -8, 51)
 BUDGETS = (10, 100, 1000)  # evaluations for each variable
-INSTANCES = {2: 5, 5: 3, 10: 3, 20: 1, 40: 1}  # by size
-LONGEST_FOR_LQ = {2: 1000, 5: 100, 10: 100, 20: 10, 40: 10}  # it refits its model after almost every evaluation
+INSTANCES = {2: 3, 5: 2, 10: 2, 20: 1, 40: 1}  # by size
+LONGEST_FOR_LQ = {2: 100, 5: 100, 10: 100, 20: 10, 40: 10}  # it refits its model after almost every evaluation
 
 
 class Done(Exception):

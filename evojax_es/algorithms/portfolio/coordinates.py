@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.portfolio.rows import filled
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.comparison import Population
 from evojax_es.core.layout import Variables
@@ -69,10 +70,10 @@ class CoordinateSearch(Algorithm):
         return Batch(Variables(real=jnp.where(rows < n, alone, search.together[None])), live=rows[:, 0] <= n)
 
     def update(self, task: Task, search: CoordinateState, offspring: Population, notes: Any) -> CoordinateState:
-        rows, score = search.made + lax.iota("int32", self.rows), offspring.score
+        score = offspring.score
         changes = score.objectives[:, 0] - search.base.score.objectives[0]
         changes = jnp.where(score.feasible & jnp.isfinite(changes), changes, jnp.finfo(changes.dtype).max)
-        search = search.replace(told=search.told.at[rows].set(changes, mode="drop"), made=rows[-1] + 1)
+        search = search.replace(told=filled(search.told, search.made, changes), made=search.made + self.rows)
         return lax.cond(search.made >= len(search.told), partial(_next_round, Box(task.layout)), lambda s: s, search)
 
 

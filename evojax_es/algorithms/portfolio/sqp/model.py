@@ -8,12 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from evojax_es.algorithms.box import Box
+from evojax_es.algorithms.portfolio.rows import filled
 from evojax_es.algorithms.portfolio.sqp.quadratic import times
 from evojax_es.algorithms.portfolio.sqp.state import PROBED, PROBING, SQPState, constraints_of, finite, rounding
 from evojax_es.core.comparison import Score, where
 from evojax_es_kernels import triangular
 
-_PROBE, _LONGEST_PROBE, _FIRST_STEP = 1e-5, 1e-4, 0.5  # as fractions of the ranges
+_PROBE, _FINE_PROBE, _LONGEST_PROBE, _FIRST_STEP = 1e-5, 1e-8, 1e-4, 0.5  # as fractions of the ranges
 _ROUNDINGS = 16  # a distance of so many rounding errors is taken for real
 _NEAR_ZERO = 1e-3
 _LEAST_CURVATURE, _MOST_SIZING = 0.2, 10
@@ -24,7 +25,9 @@ def probes(box: Box, search: SQPState) -> Array:
     x, value = search.point.variables.real[None], search.point.score.objectives[0]
     # Short beside the last step, but long enough for the differences to stand out from rounding.
     length = jnp.maximum(_PROBE * jnp.sqrt(search.gain), 2 * jnp.sqrt(rounding(value)))
-    offsets = jnp.where(search.gain > 0, length, _PROBE) * search.factor.T
+    # A start from the best point may be nearer to the optimum than the usual probes are long.
+    first = jnp.where(value == search.polished.objectives[0], _FINE_PROBE, _PROBE)
+    offsets = jnp.where(search.gain > 0, length, first) * search.factor.T
     shares = jnp.max(abs(offsets) / box.scale[None], axis=1, keepdims=True)
     offsets = finite(offsets / jnp.maximum(shares / _LONGEST_PROBE, 1))
     offsets = jnp.where(np.eye(box.size, dtype=bool), jnp.maximum(offsets, _ROUNDINGS * rounding(x)), offsets)
@@ -33,13 +36,12 @@ def probes(box: Box, search: SQPState) -> Array:
 
 def after_probes(search: SQPState, scores: Score) -> SQPState:
     """With the scores of the next few."""
-    rows, here = search.probed + lax.iota("int32", len(scores.objectives)), search.point.score
-    changes = search.changes.at[rows].set(finite(scores.objectives[:, 0] - here.objectives[0]), mode="drop")
+    probed, here = search.probed + len(scores.objectives), search.point.score
+    changes = filled(search.changes, search.probed, finite(scores.objectives[:, 0] - here.objectives[0]))
     if constraints := search.constraints:
         theirs = finite(constraints_of(scores) - constraints_of(here)[None])
-        constraints = constraints.replace(changes=constraints.changes.at[rows].set(theirs, mode="drop"))
-    are_all = rows[-1] + 1 >= len(changes)
-    mode, probed = where(are_all, (PROBED, 0), (PROBING, rows[-1] + 1))
+        constraints = constraints.replace(changes=filled(constraints.changes, search.probed, theirs))
+    mode, probed = where(probed >= len(changes), (PROBED, 0), (PROBING, probed))
     return search.replace(mode=mode, probed=probed, changes=changes, constraints=constraints)
 
 
