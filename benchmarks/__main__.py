@@ -125,7 +125,7 @@ def main():
         text = measure(table, options)
         print(f"\n{table}\n\n{text or 'nothing to measure'}", flush=True)
         if text and not options.only and not options.installed and table in TABLES:
-            report.write(table, text)
+            report.write(table, text, ROOT / "docs/auto.md" if table.startswith("bbob") else report.PAGE)
 
 
 if __name__ == "__main__":

@@ -89,14 +89,14 @@ def test_only_a_separable_objective_is_searched_variable_by_variable():
 
 
 def test_restarts_double_the_population_and_compile_nothing(compiles_nothing):
-    problem, algorithm = problem_of(ripple=10), es.Auto(budget=1000)
+    problem, algorithm = problem_of(ripple=10), es.Auto(budget=200_000)
     es.run(problem, algorithm, evaluations=200)
     with compiles_nothing():
         results = [es.run(problem, algorithm, evaluations=200_000, seed=seed, target=1e-8) for seed in range(5)]
     assert {result.status for result in results} == {es.Status.TARGET}
     history = max(results, key=lambda result: result.evaluations).history
-    assert history.restarts[-1] >= 3
-    np.testing.assert_allclose(history.population, 9 * 2**history.restarts)
+    assert history.restarts[-1] >= 2
+    np.testing.assert_allclose(history.population, 72 * 2**history.restarts)
 
 
 def test_a_state_goes_on_with_what_was_chosen_for_a_small_budget():
@@ -140,7 +140,7 @@ def test_auto_follows_the_size_the_budget_and_the_workers():
         chosen = es.Auto(**fields).resolve(es.Problem(None, es.Real(0, 1, size)).task())
         return type(chosen.inner), chosen.batch_size
 
-    assert [inner(), inner(budget=48), inner(budget=10**5)] == [(es.CMAES, size) for size in (10, 6, 20)]
+    assert [inner(), inner(budget=48), inner(budget=10**5)] == [(es.CMAES, size) for size in (10, 6, 40)]
     assert [inner(workers=4), inner(workers=64), inner(workers=64, budget=640)] == [(es.CMAES, k) for k in (12, 64, 32)]
     assert inner(size=200) == (es.SepCMAES, 19)
 

@@ -90,6 +90,7 @@ def after_trial(task: Task, search: SQPState, trial: Population) -> SQPState:
         point=best,
         step=best.variables.real - search.point.variables.real,
         gain=gain,
+        steps=search.steps + 1,
         slow=slow,
     )
     line = line.replace(length=finite(line.length * ratio), trials=line.trials + 1, best=best)

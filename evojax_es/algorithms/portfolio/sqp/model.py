@@ -18,6 +18,7 @@ _PROBE, _FINE_PROBE, _LONGEST_PROBE, _FIRST_STEP = 1e-5, 1e-8, 1e-4, 0.5  # as f
 _ROUNDINGS = 16  # a distance of so many rounding errors is taken for real
 _NEAR_ZERO = 1e-3
 _LEAST_CURVATURE, _MOST_SIZING = 0.2, 10
+_STEPS_TO_WIDEN, _WIDENING = 9, 100
 
 
 def probes(box: Box, search: SQPState) -> Array:
@@ -57,7 +58,11 @@ def renewed(box: Box, search: SQPState) -> SQPState:
         margins = _ROUNDINGS * times(abs(jacobian.T), rounding(jnp.maximum(abs(x), _NEAR_ZERO * box.scale)))
         constraints = constraints.replace(jacobian=jacobian, margins=margins, errors=jnp.zeros_like(margins))
     first = search.factor * jnp.sqrt(finite(_FIRST_STEP / jnp.linalg.norm(box.scale * gradient)))
-    factor = jnp.where(search.gain > 0, bfgs(search.factor, search.step, change), first)
+    factor = search.factor
+    if box.size > 2 * _STEPS_TO_WIDEN:
+        # A start that is not done by now is ill-conditioned, and H far too small in the many directions not yet seen.
+        factor *= jnp.where(search.steps == _STEPS_TO_WIDEN, _WIDENING, 1.0)
+    factor = jnp.where(search.gain > 0, bfgs(factor, search.step, change), first)
     line = search.line.replace(trials=jnp.int32(0), best=search.point)
     return search.replace(factor=factor, gradient=gradient, constraints=constraints, line=line)
 

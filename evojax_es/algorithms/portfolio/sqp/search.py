@@ -49,6 +49,7 @@ class SQP(Algorithm):
             gradient=vector,
             step=vector,
             gain=number,
+            steps=count,
             slow=count,
             probed=count,
             changes=vector,
@@ -96,6 +97,7 @@ def _started(box: Box, search: SQPState, point: Population) -> SQPState:
         point=point,
         factor=jnp.diag(box.scale),
         gain=jnp.zeros(()),
+        steps=jnp.int32(0),
         slow=jnp.int32(0),
         constraints=jax.tree.map(jnp.zeros_like, search.constraints),
     )

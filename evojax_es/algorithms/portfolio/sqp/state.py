@@ -40,6 +40,7 @@ class SQPState(Node):
     gradient: Array
     step: Array  # from the point before
     gain: Array  # in merit, by that step; 0 before the first
+    steps: Array  # of this start
     slow: Array  # steps in a row that gained little
     probed: Array  # how many probes are in
     changes: Array  # of the objective, at each probe
