@@ -239,7 +239,7 @@ def test_polish_never_runs_a_stale_derivative_rule():
     [
         (lambda: es.OpenES(optimizer=optax.adam(0.1)), "such as optax.adam itself"),
         (lambda: es.run(FREE, es.OpenES(optimizer=abs)), "must return an optax transformation"),
-        (lambda: es.run(FREE, es.DE()), "cannot handle reals without bounds; these can: CMAES"),
+        (lambda: es.run(FREE, es.DE()), "cannot handle reals without bounds; these can: Auto, CMAES"),
         (lambda: es.run(FREE.replace(host=True), es.Polish()), "needs gradients"),
         (lambda: es.Polish().init(KEY, FREE), "not with ask and tell"),
     ],

@@ -65,7 +65,7 @@ def test_every_bounded_space_is_searched(algorithm):
     result = es.run(es.Problem(objective, MIXED), algorithm, evaluations=10_000)
     assert float(result.f) == pytest.approx(float(objective(result.x)), abs=1e-6)
     assert result.f < 0.01
-    with pytest.raises(ValueError, match="cannot handle reals without bounds; these can: CMAES, DES"):
+    with pytest.raises(ValueError, match="cannot handle reals without bounds; these can: Auto, CMAES, CatCMA, DES"):
         es.run(es.Problem(jnp.sin, es.Real(0)), algorithm)
 
 

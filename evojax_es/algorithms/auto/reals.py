@@ -6,7 +6,9 @@ from evojax_es.algorithms.portfolio.portfolio import Portfolio
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.task import Task
 
-_LONG_RUNS = (2000, 8000, 32_000, 128_000)  # evaluations for each variable, from which the first population doubles
+# Evaluations for each variable, from which the first population doubles. With few variables that pays sooner.
+_LONG_RUNS, _LONG_WITH_FEW = (2000, 8000, 32_000, 128_000), 500
+_FEW_VARIABLES = 3
 
 
 def choose(task: Task, resources: Resources) -> Algorithm:
@@ -14,5 +16,6 @@ def choose(task: Task, resources: Resources) -> Algorithm:
     n, (evaluations, workers) = task.layout.count(), resources
     inner = CMAES() if n <= MOST_FOR_A_FULL_COVARIANCE else SepCMAES()
     # A long run has little use for the smallest populations, and takes fewer batches without them.
-    size = inner.resolve(task).offspring * 2 ** sum((evaluations or 0) >= long * n for long in _LONG_RUNS)
+    thresholds = _LONG_RUNS if n > _FEW_VARIABLES else (_LONG_WITH_FEW, *_LONG_RUNS[1:])
+    size = inner.resolve(task).offspring * 2 ** sum((evaluations or 0) >= long * n for long in thresholds)
     return Portfolio(fitted(inner.replace(offspring=size + -size % workers), task, resources), workers)

@@ -1,11 +1,9 @@
 """What a run has to spend, and a population that fits it."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.task import Task
-
-A = TypeVar("A", bound=Algorithm)
 
 _GENERATIONS_WANTED, _FEWEST_GENERATIONS = 20, 8
 _SMALL_POPULATION = 8
@@ -18,7 +16,7 @@ class Resources(NamedTuple):
     workers: int = 1  # how many candidates a host objective's executor takes at once
 
 
-def fitted(algorithm: A, task: Task, resources: Resources) -> A:
+def fitted[A: Algorithm](algorithm: A, task: Task, resources: Resources) -> A:
     """The algorithm with a population that leaves the budget room for generations."""
     if (evaluations := resources.evaluations) is None:
         return algorithm
