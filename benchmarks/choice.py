@@ -1,5 +1,6 @@
 """Which algorithm suits which problem: the tables of docs/choosing.md. Run `python -m benchmarks.choice`."""
 
+import itertools
 import sys
 
 import jax
@@ -7,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import evojax_es as es
-from benchmarks import models, report
+from benchmarks import mixed as beside_peers
+from benchmarks import models, noise, report
 from benchmarks.quality import mixed_sphere
 
 PAGE = report.PAGE.with_name("choosing.md")
@@ -67,8 +69,10 @@ def gaps(problem, algorithm, evaluations):
 
 
 def name_of(algorithm):
+    if isinstance(algorithm, es.Auto):
+        return "The default"
     inner = getattr(algorithm, "inner", None)
-    return type(algorithm).__name__ + (f"({type(inner).__name__})" if inner else "")
+    return f"`{type(algorithm).__name__}" + (f"({type(inner).__name__})`" if inner else "`")
 
 
 def table(algorithms, problems):
@@ -80,10 +84,10 @@ def table(algorithms, problems):
         rounded = [float(f"{abs(median):.{digits}g}") for median in medians]
         texts = ["–" if np.isnan(m) else "infeasible" if np.isinf(m) else f"{m:,.7g}" for m in rounded]
         cells = [f"**{text}**" if text == texts[np.nanargmin(medians)] else text for text in texts]
-        rows.append([name, f"{evaluations:,}", *cells, f"`{name_of(es.Auto().resolve(task))}`"])
+        rows.append([name, f"{evaluations:,}", *cells])
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
         jax.clear_caches()
-    return report.markdown(["Problem", "Evaluations", *(f"`{name_of(one)}`" for one in algorithms), "Default"], rows)
+    return report.markdown(["Problem", "Evaluations", *map(name_of, algorithms)], rows)
 
 
 def cec(number):
@@ -160,15 +164,57 @@ def mixed():
         ("Rotated valley, 5 reals and 5 integers", integer_valley(), 10_000),
         ("Sphere of reals, integers and categoricals", mixed_sphere().replace(optimum=0.0), 15_000),
     ]
-    return table([es.Restarts(), es.MMES(), es.DE(), es.PSO(), es.GA(), es.NSGA2()], problems)
+    return table([es.Auto(), es.Restarts(), es.MMES(), es.DE(), es.PSO(), es.GA(), es.NSGA2()], problems)
+
+
+def string_problems():
+    p = es.problems
+    return {
+        "OneMax, 500": p.onemax(500),
+        "Trap, 100": p.trap(100),
+        "H-IFF, 64": p.hiff(64),
+        "3-SAT, 100": p.random_sat(100),
+    }
 
 
 def strings():
-    p = es.problems
-    problems = [("OneMax, 500", p.onemax(500)), ("Trap, 100", p.trap(100)), ("H-IFF, 64", p.hiff(64))]
-    problems.append(("3-SAT, 100", p.random_sat(100)))
-    algorithms = [es.GA(), es.MMES(), es.GASOM(), es.ELOOMS(), es.SASAPAS(), es.GPS()]
-    return table(algorithms, [(name, problem, 50_000) for name, problem in problems])
+    algorithms = [es.Auto(), es.GA(), es.MMES(), es.GASOM(), es.ELOOMS(), es.SASAPAS(), es.GPS()]
+    return table(algorithms, [(name, problem, 50_000) for name, problem in string_problems().items()])
+
+
+def scattered_traps(blocks=15, size=4):
+    order = np.random.default_rng(0).permutation(blocks * size)
+
+    def objective(x):
+        ones = x[order].reshape(blocks, size).sum(axis=1)
+        return jnp.where(ones == size, size, size - 1 - ones).sum()
+
+    return es.Problem(objective, es.Bits(blocks * size), maximize=True, optimum=float(blocks * size))
+
+
+def on_the_host(problem):
+    evaluate = jax.jit(jax.vmap(lambda x: problem.objective(x, *problem.args)))
+    return problem.replace(objective=lambda x: evaluate(x), args=(), host=True, batched=True)
+
+
+def host_strings():
+    """A host objective may turn out to have constraints, so its default is another."""
+    rows = []
+    for name, problem in (string_problems() | {"Scattered traps, 60": scattered_traps()}).items():
+        both = [gaps(one, None, 50_000) for one in (problem, on_the_host(problem))]
+        rows.append([name, *(f"{np.sum(one == 0)} of {SEEDS}, at worst {one.max():g} short" for one in both)])
+    return report.markdown(["Solved in 50,000", "In JAX", "On the host"], rows)
+
+
+def knapsacks():
+    rows = []
+    for correlation, share in itertools.product(("none", "weak", "strong"), (0.5, 0.1)):
+        problem = es.problems.knapsack(200, correlation, share, seed=1)
+        ours, plain = (100 * gaps(problem, one, 20_000) / problem.optimum for one in (None, es.GA()))
+        rows.append(
+            [correlation, f"{share:.0%}", *(f"{v:.2f}%" for v in (np.median(ours), ours.max(), np.median(plain)))]
+        )
+    return report.markdown(["Correlation", "Capacity", "The default", "Its worst seed", "`GA`"], rows)
 
 
 def fronts():
@@ -181,7 +227,21 @@ def constrained():
     return table([es.Restarts(), es.MMES(), es.DE()], [(f"g{n:02}", cec(n), 20_000) for n in range(1, 14)])
 
 
+# The last one turns 64 bits on for good.
+SECTIONS = {
+    table.__name__: table
+    for table in (
+        *(
+            beside_peers.mixint,
+            beside_peers.categories,
+            beside_peers.engineering,
+            beside_peers.tuning_jobs,
+            noise.noise,
+        ),
+        *(continuous, networks, large_networks, mixed, strings, host_strings, knapsacks, fronts, constrained),
+    )
+}
+
 if __name__ == "__main__":
-    sections = ["continuous", "networks", "large_networks", "mixed", "strings", "fronts", "constrained"]
-    for section in sys.argv[1:] or sections:
-        report.write(section, globals()[section](), PAGE)
+    for section in sys.argv[1:] or SECTIONS:
+        report.write(section, SECTIONS[section](), PAGE)

@@ -96,19 +96,23 @@ def _coil_spring(x):
     return es.Evaluation(np.pi**2 * coil * wire**2 * (turns + 2) / 4, [ratio - 1 for ratio in ratios])
 
 
-def engineering(budgets=(10_000, 100_000), seeds=32):
-    """Golinski's speed reducer, and Sandgren's coil spring with its catalogue of wires as a categorical."""
+def engineering_problems():
+    """With Golinski's speed reducer, and Sandgren's coil spring, whose catalogue of wires is a categorical."""
     reducer = es.Real([2.6, 0.7, 7.3, 7.3, 2.9, 5], [3.6, 0.8, 8.3, 8.3, 3.9, 5.5]), es.Integer(17, 28)
     wires = [90, 95, 104, 118, 128, 132, 140, 150, 162, 173, 180, 200, 230, 250, 280, 320, 350, 410, 470, 540, 630, 720]
     wires += [800, 920, 1050, 1200, 1350, 1480, 1620, 1770, 1920, 2070, 2250, 2440, 2630, 2830, 3070, 3310, 3620, 3940]
     coil = es.Categorical(np.array([*wires, 4375, 5000]) / 1e4), es.Real(0.6, 3), es.Integer(1, 70)
-    rows = []
-    for name, problem in {
+    return {
         "Pressure vessel": es.problems.pressure_vessel(),
         "Gear train": es.problems.gear_train(),
         "Speed reducer": es.Problem(_speed_reducer, reducer, optimum=2994.471066),
         "Coil spring": es.Problem(_coil_spring, coil, optimum=2.658559),
-    }.items():
+    }
+
+
+def engineering(budgets=(10_000, 20_000, 100_000), seeds=32):
+    rows = []
+    for name, problem in engineering_problems().items():
         sweep = es.sweep(problem, seeds=seeds, evaluations=budgets[-1], target=1.001 * problem.optimum)
         # The choice of algorithm is the same for both budgets, so the shorter run is the start of the longer.
         solved = [(sweep.feasible & (sweep.f <= 1.001 * problem.optimum) & (sweep.evaluations <= b)) for b in budgets]

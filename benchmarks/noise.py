@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import evojax_es as es
+from benchmarks import report
 from benchmarks.mixed import pair
 from benchmarks.mixed_peers import kept
 

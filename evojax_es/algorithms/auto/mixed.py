@@ -2,7 +2,6 @@
 
 from evojax_es.algorithms.auto.resources import Resources, fitted
 from evojax_es.algorithms.distributions.cma import CMAES, MOST_FOR_A_FULL_COVARIANCE
-from evojax_es.algorithms.growing.restarts import Restarts
 from evojax_es.algorithms.mixed.catcma import CatCMA
 from evojax_es.algorithms.mixed.portfolio import MixedPortfolio
 from evojax_es.algorithms.mixed.tpe import TPE
@@ -26,7 +25,7 @@ def choose(task: Task, resources: Resources) -> Algorithm:
     if task.stochastic:
         return fitted(CatCMA(), task, resources)
     if layout.count() > MOST_FOR_A_FULL_COVARIANCE:
-        return Restarts(fitted(CatCMA(), task, resources), growth=1)
+        return fitted(CatCMA(), task, resources)
     if evaluations and evaluations <= _MOST_EVALUATIONS_FOR_TPE and not TPE().misfit(task):
         offspring = max(min(resources.workers, evaluations // _FEWEST_GENERATIONS), 2)
         return TPE(offspring=offspring, random_points=min(TPE.random_points, evaluations // 3))

@@ -7,7 +7,7 @@ all pairs. Here each is drawn around one bit, so that a generation is one matrix
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from evojax_es import selection
 from evojax_es.algorithms.genetic.coding import Coding
@@ -26,7 +26,7 @@ _BITS_PER_REAL = 16
 class LinkageState(Node):
     chromosomes: Array
     score: Score
-    flips: Array  # how many each member has tried
+    flips: Array  # how many each member has tried since the start
     stale: Array  # generations since any member improved
 
 
@@ -38,10 +38,11 @@ class LinkageGA(Populated):
     """
 
     kinds = KINDS
+    in_turn = True
 
     population: int = count(32, "The population, and the trials of each generation.", at_least=2)
     flip_rate: float = number(
-        0.5, "The share of trials that flip one bit, once all have been tried.", at_least=0, at_most=1
+        0.5, "The share of generations that flip one bit, once all are tried.", at_least=0, at_most=1
     )
     min_correlation: float = number(0.1, "Bits that are correlated less never go together.", at_least=0, at_most=1)
 
@@ -53,26 +54,30 @@ class LinkageGA(Populated):
         stale = jnp.int32(_patience(self._coding(task)) if len(population) < self.population else 0)
         founders = self.founders(take(population, np.arange(max(len(population), self.population)) % len(population)))
         chromosomes = self._coding(task).encode(founders.variables)
-        return LinkageState(chromosomes, founders.score, jnp.zeros(self.population, jnp.int32), stale)
+        return LinkageState(chromosomes, founders.score, jnp.int32(0), stale)
 
     def propose(self, key: Array, task: Task, search: LinkageState) -> Batch:
         coding, size, own = self._coding(task), self.population, search.chromosomes
-        length = coding.length
-        differs = own ^ take(own, selection.others(key, size, 1)[0])
-        flips = (
-            random.bernoulli(key, (size,), self.flip_rate, stream=5)
-            | (search.flips < length)
-            | (bits.ones(differs) == 0)
-        )
-        # Each member goes round the string from a place of its own.
-        next_locus = (search.flips + (np.arange(size) * length // size).astype(np.int32)) % length
-        loci = jnp.where(flips, next_locus, _random_one(key, differs))
-        mask = self._linked(key, own, loci, length) & differs
-        mask = where(flips, jnp.zeros_like(mask), mask) | (
-            bits.prefix(loci + 1, own.shape[1]) ^ bits.prefix(loci, own.shape[1])
-        )
-        trials = where(self._is_over(task, search), random.strings(key, (size,), length, stream=6), own ^ mask)
-        return Batch(coding.decode(trials), notes=(trials, flips))
+        length, words = coding.length, own.shape[1]
+
+        def flipped() -> Array:
+            # Each member goes round the string from a place of its own.
+            return own ^ _one_at((search.flips + (np.arange(size) * length // size).astype(np.int32)) % length, words)
+
+        def mixed() -> Array:
+            differs = own ^ take(own, selection.others(key, size, 1)[0])
+            loci = _random_one(key, differs)
+            trials = (
+                own ^ (self._linked(key, own, jnp.minimum(loci, length - 1), length) | _one_at(loci, words)) & differs
+            )
+            return where(bits.ones(differs) > 0, trials, flipped())
+
+        def fresh() -> Array:
+            return random.strings(key, (size,), length, stream=6)
+
+        mixes = (search.flips >= length) & ~random.bernoulli(key, (), self.flip_rate, stream=5) & (own != own[:1]).any()
+        trials = lax.switch(jnp.where(self._is_over(task, search), 2, mixes.astype(jnp.int32)), (flipped, mixed, fresh))
+        return Batch(coding.decode(trials), notes=(trials, ~mixes))
 
     def _linked(self, key: Array, chromosomes: Array, loci: Array, length: int) -> Array:
         """For each member, the bits whose values go with that at its locus, by more than a random threshold."""
@@ -104,6 +109,10 @@ class LinkageGA(Populated):
 def _patience(coding: Coding) -> int:
     """Generations without any gain before a restart: enough for each member to try every flip again."""
     return 2 * coding.length + 20
+
+
+def _one_at(loci: Array, words: int) -> Array:
+    return bits.prefix(loci + 1, words) ^ bits.prefix(loci, words)
 
 
 def _random_one(key: Array, words: Array) -> Array:

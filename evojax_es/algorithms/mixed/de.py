@@ -96,7 +96,7 @@ class MixedDE(Algorithm):
         """Restart once most members of a batch agree."""
         score = take(search.score, self._turn(search))
         least, is_comparable = score.cost.min(), (score.feasible == best.score.feasible).all()
-        slack = _CREEP * (least - best.score.cost) + 16 * jnp.finfo(least.dtype).eps * abs(least)
+        slack = _CREEP * jnp.maximum(least - best.score.cost, 0) + 16 * jnp.finfo(least.dtype).eps * abs(least)
         agrees = is_comparable & (2 * jnp.sum(score.cost - least <= slack) > self.offspring + 2)
         ends = ~search.is_founding & (agrees | (search.stale >= _PATIENCE * search.batches))
         return search.replace(made=jnp.where(ends, 0, search.made), restarts=search.restarts + ends.astype(jnp.int32))

@@ -7,6 +7,7 @@ from jax import Array
 from evojax_es.core.layout import Layout
 from evojax_es_kernels import bits, random
 from evojax_es_kernels.elementwise import weighted_sum
+from evojax_es_kernels.platform import materialize
 
 
 class Categoricals:
@@ -22,7 +23,8 @@ class Categoricals:
 
     def sample(self, key: Array, chances: Array, rows: int) -> Array:
         drawn = random.uniform(key, (rows, len(chances), 1), stream=2)
-        passed = (jnp.cumsum(chances, axis=1)[None] <= drawn) & (self._levels < self._counts - 1)[None]
+        drawn, ends = materialize((drawn, jnp.cumsum(chances, axis=1)))
+        passed = (ends[None] <= drawn) & (self._levels < self._counts - 1)[None]
         return passed.sum(axis=2, dtype=jnp.int32)
 
     def counts(self, weights: Array, values: Array) -> Array:

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from evojax_es.algorithms.genetic.linkage import LinkageGA
-from evojax_es.algorithms.growing.base import GrowingState
-from evojax_es.algorithms.growing.restarts import Restarts
-from evojax_es.algorithms.mixed.catcma import CatCMA
+from evojax_es.algorithms.growing.attempts import alike
+from evojax_es.algorithms.mixed.catcma import CatCMA, CatCMAState
 from evojax_es.algorithms.mixed.de import MixedDE
 from evojax_es.algorithms.strategies.steps import STEP_SIZE_HELP
 from evojax_es.core.algorithm import Algorithm
@@ -24,17 +23,19 @@ from evojax_es.core.layout import KINDS, Variables
 from evojax_es.core.state import Batch, WithMean
 from evojax_es.core.task import Task
 
-_TURNS = 4
-_FRESH = 30  # generations for which a record counts as a lead
+_WHILE_AHEAD = 0.85  # CatCMA's share of the generations
+_FRESH = 30  # of its updates, for which a record counts as a lead
 
 
 class MixedPortfolioState(WithMean):
-    catcma: GrowingState
+    catcma: CatCMAState
     rival: Any
-    generation: Array
-    is_catcma_due: Array
+    best: Population
+    lead: Array  # the evaluations for which CatCMA still counts as ahead
+    opening: Array  # those that it still has to itself
+    credit: Array  # at 1 or more, the next generation is CatCMA's
 
-    def mean_candidate(self, task: Task) -> Variables | None:
+    def mean_candidate(self, task: Task) -> Variables:
         return self.catcma.mean_candidate(task)
 
 
@@ -49,10 +50,11 @@ class MixedPortfolio(Algorithm):
     in_turn = True
 
     offspring: int = count(None, "Candidates in each generation, λ. Default: 4 + int(3 ln n).", at_least=2)
-    step_size: float = number(0.25, STEP_SIZE_HELP, above=0)
+    step_size: float = number(0.2, STEP_SIZE_HELP, above=0)
     opening: float = number(
         None, "The most evaluations that CatCMA's first start has to itself. Default: 20n².", at_least=0
     )
+    share: float = number(0.25, "CatCMA's share of the generations while it sets no records.", at_least=0, at_most=1)
 
     def defaults(self, task: Task) -> dict[str, Any]:
         return {"offspring": CatCMA().defaults(task)["offspring"], "opening": 20.0 * task.layout.count() ** 2}
@@ -61,58 +63,54 @@ class MixedPortfolio(Algorithm):
     def batch_size(self) -> int:
         return self.offspring
 
-    def _catcma(self, task: Task) -> Algorithm:
-        return Restarts(CatCMA(offspring=self.offspring, step_size=self.step_size), growth=1).resolve(task).phase(0)
+    def _catcma(self, task: Task) -> CatCMA:
+        return CatCMA(offspring=self.offspring, step_size=self.step_size).resolve(task)
 
     def _rival(self, task: Task) -> Algorithm:
         return LinkageGA(population=self.offspring) if task.layout.kinds == ("bits",) else MixedDE(self.offspring)
 
-    def prepare(self, key: Array, task: Task) -> Any:
-        return self._catcma(task).prepare(key, task)
-
-    def start(self, task: Task, population: Population, prepared: Any = None) -> MixedPortfolioState:
-        catcma = self._catcma(task).begin(task, population, prepared)
-        return MixedPortfolioState(catcma, self._rival(task).start(task, population), jnp.int32(0), jnp.bool(True))
+    def start(self, task: Task, population: Population) -> MixedPortfolioState:
+        catcma, rival = self._catcma(task).start(task, population), self._rival(task).start(task, population)
+        opening = jnp.asarray(self.opening, float)
+        return MixedPortfolioState(catcma, rival, task.best_of(population), jnp.zeros(()), opening, jnp.ones(()))
 
     def propose(self, key: Array, task: Task, search: MixedPortfolioState) -> Batch:
         proposals = (
             partial(self._catcma(task).propose, key, task, search.catcma),
             partial(self._rival(task).propose, key, task, search.rival),
         )
-        blanks = [jax.tree.map(jnp.zeros_like, jax.eval_shape(propose).notes) for propose in proposals]
+        # Traced once, for the shapes of the notes and for the branches.
+        proposals = tuple(map(jax.jit, proposals))
+        blanks = [jax.tree.map(jnp.zeros_like, propose.eval_shape().notes) for propose in proposals]
 
         def by(index: int) -> Batch:
             batch = proposals[index]()
-            return Batch(
-                batch.variables,
-                [batch.notes if own == index else blank for own, blank in enumerate(blanks)],
-                jnp.ones(self.offspring, bool) if batch.live is None else batch.live,
-            )
+            return Batch(batch.variables, [batch.notes if own == index else blank for own, blank in enumerate(blanks)])
 
-        return lax.cond(search.is_catcma_due, partial(by, 0), partial(by, 1))
+        return lax.cond(search.credit >= 1, partial(by, 0), partial(by, 1))
 
     def update(self, task: Task, search: MixedPortfolioState, offspring: Population, notes: Any) -> MixedPortfolioState:
-        return lax.cond(
-            search.is_catcma_due,
-            lambda: search.replace(catcma=self._catcma(task).update(task, search.catcma, offspring, notes[0])),
-            lambda: search.replace(rival=self._rival(task).update(task, search.rival, offspring, notes[1])),
-        )
+        def of_catcma() -> tuple[CatCMAState, Any]:
+            return self._catcma(task).update(task, search.catcma, offspring, notes[0]), search.rival
+
+        def of_rival() -> tuple[CatCMAState, Any]:
+            rival = self._rival(task)
+            own = rival.update(task, search.rival, offspring, notes[1])
+            return search.catcma, rival.steer(task, own, offspring, search.best)
+
+        catcma, rival = lax.cond(search.credit >= 1, of_catcma, of_rival)
+        return search.replace(catcma=catcma, rival=rival)
 
     def steer(
         self, task: Task, search: MixedPortfolioState, offspring: Population, best: Population
     ) -> MixedPortfolioState:
-        search = lax.cond(
-            search.is_catcma_due,
-            lambda: search.replace(catcma=self._catcma(task).steer(task, search.catcma, offspring, best)),
-            lambda: search.replace(rival=self._rival(task).steer(task, search.rival, offspring, best)),
-        )
-        attempt, generation = search.catcma.plan, search.generation + 1
-        is_opening = (attempt.restarts == 0) & (generation.astype(float) * self.offspring < self.opening)
-        leads = (
-            attempt.record.no_worse_than(best.score) & attempt.record.beats(attempt.to_beat) & (attempt.stale < _FRESH)
-        )
-        turn = generation % _TURNS
-        return search.replace(generation=generation, is_catcma_due=is_opening | (turn == 0) | (leads & (turn > 1)))
+        """Whose turn is next."""
+        readings, was_catcma = self._catcma(task).readings(search.catcma), search.credit >= 1
+        is_record = best.score.beats(search.best.score) & ~alike(best.score, search.best.score)
+        lead = jnp.where(is_record, jnp.where(was_catcma, _FRESH * readings["population"], 0), search.lead)
+        opening = jnp.where(readings["restarts"] > 0, 0, search.opening - self.offspring)
+        share = jnp.where(opening > 0, 1, jnp.where(lead > 0, jnp.maximum(_WHILE_AHEAD, self.share), self.share))
+        return search.replace(best=best, lead=lead - self.offspring, opening=opening, credit=search.credit % 1 + share)
 
     def survivors(self, task: Task, search: MixedPortfolioState, latest: Population) -> Population:
         return self._catcma(task).survivors(task, search.catcma, latest)
