@@ -21,13 +21,17 @@ TUNED_ON = {
     "Ellipsoid, additive": lambda y, z, xp: xp.sum((np.logspace(0, 2, SIZE) * y) ** 2) + z[0],
     "Rastrigin, additive": lambda y, z, xp: xp.sum(y**2 + 10 - 10 * xp.cos(2 * np.pi * y)) + z[0],
     "Sphere, multiplicative": lambda y, z, xp: xp.sum(y**2) * xp.exp(0.5 * z[0]),
-}
-HELD_OUT = {
     "Rosenbrock, additive": lambda y, z, xp: xp.sum(100 * (y[1:] + 1 - (y[:-1] + 1) ** 2) ** 2 + y[:-1] ** 2) + z[0],
     "A lopsided bowl, additive": lambda y, z, xp: xp.sum(xp.exp(y / 2) - y / 2 - 1) + 0.1 * z[0],
     "A cone, Cauchy outliers": lambda y, z, xp: xp.sum(abs(y)) + z[0] / (abs(z[1]) + 1e-9),
     "Sphere, noisy inputs": lambda y, z, xp: xp.sum((y + 0.3 * z) ** 2),
     "Rotated cigar, multiplicative": lambda y, z, xp: (y[0] ** 2 + 1e4 * xp.sum(y[1:] ** 2)) * xp.exp(z[0]),
+    "Sphere, heavy noise": lambda y, z, xp: xp.sum(y**2) + 30 * z[0],
+}
+HELD_OUT = {
+    "Different powers, additive": lambda y, z, xp: xp.sum(abs(y) ** np.linspace(2, 6, SIZE)) + 0.1 * z[0],
+    "Terraces, additive": lambda y, z, xp: xp.sum(xp.floor(4 * abs(y))) + xp.sum(y**2) + 2 * z[0],
+    "Schwefel 1.2, both kinds": lambda y, z, xp: xp.sum(xp.cumsum(y) ** 2) * (1 + 0.4 * abs(z[0])) + 0.1 * z[1],
 }
 FUNCTIONS = TUNED_ON | HELD_OUT
 

@@ -30,5 +30,5 @@ def choose(task: Task, resources: Resources) -> Algorithm:
     # A power of two, so that like budgets share a program.
     population = min(2 ** int(math.log2(for_each_bit / _FOR_A_MEMBER)), _LARGEST_POPULATION)
     if task.constrained:
-        return fitted(MixedPortfolio(offspring=population // 2, opening=_TO_SETTLE * length), task, resources)
+        return fitted(MixedPortfolio(offspring=population, opening=_TO_SETTLE * length), task, resources)
     return fitted(LinkageGA(population=population), task, resources)

@@ -3,7 +3,7 @@
 Each update of the mean and of the covariance is a signal plus noise. Only a share η of it is taken, which follows the
 ratio of the two. So the population stays small, where other methods let it grow.
 
-Two things are added to the paper. The rates stay at 1 until progress stalls, so that mild noise costs nothing. From
+Besides what the paper has, the rates stay at 1 until progress stalls, so that mild noise costs nothing. From
 then on the means are averaged, as by Polyak and Ruppert.
 """
 
@@ -18,15 +18,18 @@ from evojax_es.algorithms.box import Box
 from evojax_es.algorithms.distributions.cma import CMAES, CMAState
 from evojax_es.algorithms.distributions.draws import Draws
 from evojax_es.core.comparison import Population, Score, take, where
-from evojax_es.core.fields import number
+from evojax_es.core.fields import count, number
 from evojax_es.core.layout import Variables
 from evojax_es.core.node import Node
 from evojax_es.core.task import Task
 from evojax_es_kernels import triangular
 
 _BETA_MEAN, _BETA_COVARIANCE, _GAMMA = 0.1, 0.03, 0.1
-_WIDE = 0.1  # of the ranges. So wide a distribution may stall without any noise, as on a rugged function.
-_AVERAGED_SHARE = 0.2  # of the generations since the stall
+# A distribution that spans so much of the ranges may stall without any noise, as on a rugged function. So its
+# generations count for less.
+_WIDE, _WIDE_GENERATION = 0.05, 0.25
+_WIDEST = 0.15  # of the ranges, once the rates adapt
+_AVERAGED_SHARE = 0.3  # of the generations since the stall
 
 
 class LearningRate(Node):
@@ -67,11 +70,12 @@ class LRACMAES(CMAES):
     For example, `run(noisy_problem, LRACMAES(), evaluations=50_000)`.
     """
 
+    offspring: int = count(None, "Candidates in each generation, λ. Default: twice those of CMAES.", at_least=2)
     signal_to_noise: float = number(1.4, "α, the ratio that the rates keep. Lower is quicker and less sure.", above=0)
-    patience: float = number(None, "Generations without progress until the rates adapt. Default: 5 + n.", at_least=0)
+    patience: float = number(None, "Generations without progress until the rates adapt. Default: 3 + n/2.", at_least=0)
 
     def defaults(self, task: Task) -> dict[str, Any]:
-        return super().defaults(task) | {"patience": 5.0 + task.layout.count()}
+        return {"offspring": 2 * super().defaults(task)["offspring"], "patience": 3 + task.layout.count() / 2}
 
     def start(self, task: Task, population: Population) -> LRAState:
         first, n = super().start(task, population), task.layout.count()
@@ -86,9 +90,9 @@ class LRACMAES(CMAES):
 
     def update(self, task: Task, search: Any, offspring: Population, notes: Draws) -> Any:
         box, score = Box(task.layout), offspring.score.mean()
-        is_wide = (search.step > _WIDE) & box.bounded.all()
-        progresses = (search.stale < self.patience) & (score.beats(search.record) | is_wide)
-        stale = jnp.where(progresses, 0, search.stale + 1)
+        was_patient, is_wide = search.stale < self.patience, (search.step > _WIDE) & box.bounded.all()
+        progresses = was_patient & score.beats(search.record)
+        stale = jnp.where(progresses, 0, search.stale + jnp.where(was_patient & is_wide, _WIDE_GENERATION, 1))
 
         # The usual update, in the coordinates in which the old distribution is standard normal.
         moved, identity = self._moved(task, search, offspring, notes), jnp.eye(box.size)
@@ -109,7 +113,7 @@ class LRACMAES(CMAES):
             step=search.step * search.mean_rate.eta / of_mean.eta,
             factor=where(jnp.isfinite(jnp.sum(factor**2)), factor, search.factor),
         )
-        new = self._within_limits(box, blended)
+        new = self._within_limits(box, blended, lambda steps: where(was_patient, steps, _narrowed(box, steps)))
 
         # While the mean moves at a high rate, as after a moving optimum, the average must not lag.
         share = jnp.maximum(1 / (1 + _AVERAGED_SHARE * jnp.maximum(stale - self.patience, 0)), of_mean.eta**2)
@@ -121,3 +125,8 @@ class LRACMAES(CMAES):
             stale=stale,
             average=search.average + share * (new.mean - search.average),
         )
+
+
+def _narrowed(box: Box, deviations: Array) -> Array:
+    """Falling rates widen the distribution. Folded at the bounds it loses its signal, and the rates fall further."""
+    return deviations / jnp.maximum(jnp.where(box.bounded, deviations, 0).max() / _WIDEST, 1)

@@ -1,8 +1,8 @@
 """CMA-ES for the reals and integers, times independent chances for the levels of categoricals and bits.
 
 After Hamano and others, "CatCMA with margin" (2025). Unlike theirs, the chances move at a fixed rate, by weights that
-are linear in the rank; an integer's margin is the least standard deviation that `CMAES` gives it; and constraints are
-ranked by a penalty that adapts.
+are linear in the rank, with a penalty for constraints. An integer's margin is the least standard deviation that `CMAES`
+gives it.
 """
 
 import math
@@ -127,6 +127,7 @@ class CatCMA(Algorithm):
         weight = penalty.adapted(search.penalty, offspring.score)
         # From 1 for the best to −1 for the worst. Those that tie share theirs, so a plateau teaches nothing.
         positions = ordering.doubled_mean_positions(penalty.applied(weight, offspring.score).keys)
+        # A population of several batches moves the chances as far as one batch did before.
         utilities = (1 - positions.astype(float) / (self.offspring - 1)) * 2 / before["population"]
         restarts, chances = self.readings(search)["restarts"] > before["restarts"], {}
         for kind, way in ways.items():

@@ -1,7 +1,7 @@
-"""Restarts of CatCMA and of differential evolution, which take turns in one program.
+"""CatCMA and differential evolution, which take turns in one program.
 
 CatCMA is quick wherever the discrete variables can be settled one by one. Where they cannot, it stops at a wrong value
-of one, and a population does far better. So CatCMA opens, and then whichever is ahead gets three turns in four.
+of one, and a population does far better. So CatCMA opens, and then whichever is ahead gets most turns.
 """
 
 from functools import partial
