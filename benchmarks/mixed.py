@@ -50,7 +50,7 @@ def mixint():
     return report.markdown(["Variables", "Evaluations", "Runs", "The default", "pycma"], rows)
 
 
-def categories(budget=10_000, seeds=range(5)):
+def categories(budget=10_000, seeds=range(9)):
     rows, gaps = [], []
     for name, design in designs.synthetic().items():
         traces = [peers.best_so_far(peers.catcma, name, design, budget, seed) for seed in seeds]

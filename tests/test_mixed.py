@@ -38,6 +38,13 @@ def test_the_default_follows_the_space_the_noise_and_the_budget(space, options, 
     assert type(es.Auto().choose(es.Problem(None, space, **options).task(), Resources(budget))) is expected
 
 
+@pytest.mark.parametrize("space", [TUNING, es.Bits(100), es.Real(0, 1, 5)], ids=["mixed", "bits", "reals"])
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_the_default_has_a_candidate_for_every_worker(space, stochastic):
+    task = es.Problem(None, space, stochastic=stochastic).task()
+    assert es.Auto(budget=50_000, workers=7).resolve(task).batch_size % 7 == 0
+
+
 @pytest.mark.parametrize("correlation", ["none", "weak", "strong"])
 def test_a_knapsack_has_the_optimum_of_a_brute_force(correlation):
     problem = es.problems.knapsack(12, correlation, share=0.3)
