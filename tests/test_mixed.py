@@ -102,6 +102,32 @@ def test_the_default_solves_the_pressure_vessel():
     assert np.sum(sweep.feasible & (sweep.f < 1.001 * problem.optimum)) >= 12
 
 
+def test_catcma_learns_scales_quickly_and_then_restarts_with_twice_the_population():
+    def ellipsoid(x):
+        offsets = jnp.concatenate([x[0] - 1, x[1] - 3.0])
+        return jnp.sum((np.logspace(0, 3, 8) * offsets) ** 2) + jnp.sum(x[2] != 1)
+
+    problem = es.Problem(ellipsoid, (es.Real(-3, 3, 4), es.Integer(-10, 10, 4), es.Categorical(4, 4)))
+    # Learning the scales with the covariance takes about 2,900 evaluations.
+    sweep = es.sweep(problem, es.CatCMA(), seeds=9, evaluations=8000, target=1e-8)
+    assert np.median(sweep.evaluations) < 2400
+    history = es.sweep(problem, es.CatCMA(), seeds=9, evaluations=8000)[0, 0].history
+    assert np.max(history.restarts) >= 1
+    np.testing.assert_array_equal(history.population, 11 * 2**history.restarts)
+
+
+def test_the_default_meets_an_equality_among_mixed_variables_on_the_host():
+    def design(x):
+        (a, b), count, level = x
+        return es.Evaluation(a**2 + b**2 + (count - 4.2) ** 2 + (level != 2), equalities=a + b - count)
+
+    problem = es.Problem(design, (es.Real(-5, 5, 2), es.Integer(0, 9), es.Categorical(4)), host=True)
+    result = es.run(problem, evaluations=20_000)
+    # For each count, a = b = count/2.
+    assert result.feasible
+    assert result.f == pytest.approx(min(count**2 / 2 + (count - 4.2) ** 2 for count in range(10)), abs=1e-3)
+
+
 def test_a_learning_rate_falls_under_noise_and_recovers_with_a_signal():
     noise = np.random.default_rng(0).normal(size=(300, 10))
 

@@ -15,6 +15,7 @@ _USUAL_BUDGET = 1000
 _TO_SETTLE = 60  # what CatCMA's chances need at their default rate
 _FOR_A_MEMBER = 5  # of LinkageGA
 
+_ONCE_SETTLED = 0.1  # CatCMA's share of the generations, since on bits it never restarts
 _LARGEST_POPULATION, _MOST_BITS_TO_LINK = 256, 10_000
 
 
@@ -31,5 +32,7 @@ def choose(task: Task, resources: Resources) -> Algorithm:
     # A power of two, so that like budgets share a program.
     population = min(2 ** int(math.log2(for_each_bit / _FOR_A_MEMBER)), _LARGEST_POPULATION)
     if task.constrained:
-        return for_workers(MixedPortfolio(offspring=population, opening=_TO_SETTLE * length), task, resources)
+        return for_workers(
+            MixedPortfolio(offspring=population, opening=_TO_SETTLE * length, share=_ONCE_SETTLED), task, resources
+        )
     return for_workers(LinkageGA(population=population), task, resources)
