@@ -73,6 +73,20 @@ def test_the_default_solves_traps_whose_bits_are_scattered(constrained):
     assert es.run(es.Problem(traps, es.Bits(40), maximize=True), evaluations=50_000).f == (38 if constrained else 40)
 
 
+def test_a_run_of_fewer_generations_than_bits_still_sets_them_all():
+    assert es.run(es.problems.onemax(500), generations=100).f == 500
+
+
+def test_a_state_of_a_short_run_goes_on_with_ask_and_tell_and_under_jit():
+    problem = es.Problem(tuning_loss, TUNING)
+    first = es.run(problem, evaluations=150)
+    with jax.enable_x64():
+        asked, expected = (one.ask(first.state)[0] for one in (es.Auto(), first.algorithm))
+        np.testing.assert_array_equal(asked["rate"], expected["rate"])
+        longer = jax.eval_shape(lambda state: es.run(problem, state=state, evaluations=150), first.state)
+    assert type(longer.algorithm) is type(first.algorithm) is es.TPE
+
+
 def test_a_good_guess_of_the_bits_is_improved():
     def ridge(x):
         return jnp.where(x.sum() > 85, x.sum(), 0)

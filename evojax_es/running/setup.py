@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from evojax_es.algorithms.auto.auto import Auto
-from evojax_es.algorithms.auto.resources import Resources
+from evojax_es.algorithms.auto.resources import Resources, planned_resources
 from evojax_es.core import points
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import check_count, is_traced, refusal
+from evojax_es.core.fields import check_count, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
 from evojax_es.evaluation import precision, residence, sharding
@@ -125,12 +125,9 @@ class Setup:
         """What `Auto` plans for. A checkpoint or a state keeps what it began with, whatever the budget is now."""
         if self.stored:
             return resources_in(self.stored)
-        if self.state:
-            planned = self.state.get(".task.planned_for")
-            is_known = planned is not None and not is_traced(planned)
-            return Resources(int(planned[0]) or None, int(planned[1])) if is_known else Resources()
         workers = getattr(self.executor, "_max_workers", platform.cores()) if self.executor else 1
-        return Resources(self.budget.evaluations, workers)
+        own = Resources(self.budget.evaluations, workers)
+        return planned_resources(self.state.get(".task.planned_for"), otherwise=own) if self.state else own
 
     def with_args(self, problem: Problem, name: str) -> "Setup | None":
         """For a problem that differs in the values of its `args` alone, unless the checkpoint began it otherwise."""

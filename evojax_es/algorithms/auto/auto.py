@@ -6,7 +6,7 @@ from typing import Any
 from jax import Array
 
 from evojax_es.algorithms.auto import bits, fronts, mixed, networks, noisy, reals
-from evojax_es.algorithms.auto.resources import Resources
+from evojax_es.algorithms.auto.resources import Resources, planned_resources
 from evojax_es.algorithms.distributions.cma import MOST_FOR_A_FULL_COVARIANCE
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.fields import count
@@ -41,10 +41,14 @@ class Auto(Algorithm):
         return self.choose(problem.task(), Resources()).init(key, problem, x0)
 
     def ask(self, state: State) -> tuple[Any, State]:
-        return self.choose(state.task, Resources()).ask(state)
+        return self._chosen_for(state).ask(state)
 
     def tell(self, state: State, values: Any) -> State:
-        return self.choose(state.task, Resources()).tell(state, values)
+        return self._chosen_for(state).tell(state, values)
+
+    def _chosen_for(self, state: State) -> Algorithm:
+        """A state may come from a run, which had a budget."""
+        return self.choose(state.task, planned_resources(state.task.planned_for, otherwise=Resources()))
 
 
 def _route(task: Task) -> Callable[[Task, Resources], Algorithm]:

@@ -31,7 +31,8 @@ def choose(task: Task, resources: Resources) -> Algorithm:
         return catcma.replace(learning_rate=min(rate, 1))
     # A power of two, so that like budgets share a program.
     population = min(2 ** int(math.log2(for_each_bit / _FOR_A_MEMBER)), _LARGEST_POPULATION)
-    if task.constrained:
+    # A run of unknown length may end before the members of LinkageGA have tried each bit once.
+    if task.constrained or not resources.evaluations:
         return for_workers(
             MixedPortfolio(offspring=population, opening=_TO_SETTLE * length, share=_ONCE_SETTLED), task, resources
         )

@@ -23,9 +23,7 @@ def choose(task: Task, resources: Resources) -> Algorithm:
         low, high = layout.integer_bounds
         if (high.astype(float) - low).max() > _WIDEST_IN_FLOAT32:
             return for_workers(MMES(), task, resources)
-    if task.stochastic:
-        return for_workers(CatCMA(), task, resources)
-    if layout.count() > MOST_FOR_A_FULL_COVARIANCE:
+    if task.stochastic or layout.count() > MOST_FOR_A_FULL_COVARIANCE:
         return for_workers(CatCMA(), task, resources)
     if evaluations and evaluations <= _MOST_EVALUATIONS_FOR_TPE and not TPE().misfit(task):
         offspring = max(min(resources.workers, evaluations // _FEWEST_GENERATIONS), 2)

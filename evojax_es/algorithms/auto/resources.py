@@ -1,8 +1,9 @@
 """What a run has to spend, and a population that fits it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evojax_es.core.algorithm import Algorithm
+from evojax_es.core.fields import is_traced
 from evojax_es.core.task import Task
 
 _GENERATIONS_WANTED, _FEWEST_GENERATIONS = 20, 8
@@ -14,6 +15,13 @@ class Resources(NamedTuple):
 
     evaluations: int | None = None  # the budget, if the user gave one
     workers: int = 1  # how many candidates a host objective's executor takes at once
+
+
+def planned_resources(array: Any, otherwise: Resources) -> Resources:
+    """Those that a `Task.planned_for` holds. Under `jit` they cannot be read."""
+    if array is None:
+        return Resources()
+    return otherwise if is_traced(array) else Resources(int(array[0]) or None, int(array[1]))
 
 
 def fitted[A: Algorithm](algorithm: A, task: Task, resources: Resources) -> A:
