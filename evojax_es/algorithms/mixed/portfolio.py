@@ -75,12 +75,11 @@ class MixedPortfolio(Algorithm):
         return MixedPortfolioState(catcma, rival, task.best_of(population), jnp.zeros(()), opening, jnp.ones(()))
 
     def propose(self, key: Array, task: Task, search: MixedPortfolioState) -> Batch:
+        # Each is traced once, for the shapes of its notes and for its branch.
         proposals = (
-            partial(self._catcma(task).propose, key, task, search.catcma),
-            partial(self._rival(task).propose, key, task, search.rival),
+            jax.jit(partial(self._catcma(task).propose, key, task, search.catcma)),
+            jax.jit(partial(self._rival(task).propose, key, task, search.rival)),
         )
-        # Traced once, for the shapes of the notes and for the branches.
-        proposals = tuple(map(jax.jit, proposals))
         blanks = [jax.tree.map(jnp.zeros_like, propose.eval_shape().notes) for propose in proposals]
 
         def by(index: int) -> Batch:
