@@ -74,6 +74,14 @@ def test_an_ill_conditioned_bowl_takes_few_evaluations():
     np.testing.assert_allclose([result.x, result.mean], [CENTRE] * 2, atol=1e-5)
 
 
+def test_so_does_one_of_many_variables():
+    size = 24
+    rotation = np.linalg.qr(np.random.default_rng(2).normal(size=(size, size)))[0]
+    matrix = np.geomspace(1, 1000, size)[:, None] * rotation
+    problem = es.Problem(landscape, es.Real(-5, 5, size), args=(np.linspace(-3, 3, size), matrix, np.float64(0)))
+    assert es.run(problem, evaluations=100 * size, target=1e-8).status == es.Status.TARGET
+
+
 def test_an_optimum_beyond_the_box_is_met_on_its_faces():
     result = es.run(problem_of(centre=3 * CENTRE), evaluations=30 * SIZE)
     np.testing.assert_allclose(result.x, np.clip(3 * CENTRE, -5, 5), atol=1e-6)
@@ -144,6 +152,12 @@ def test_auto_follows_the_size_the_budget_and_the_workers():
     assert [inner(workers=4), inner(workers=64), inner(workers=64, budget=640)] == [(es.CMAES, k) for k in (12, 64, 32)]
     assert [inner(size=2, budget=budget) for budget in (999, 1000)] == [(es.CMAES, 6), (es.CMAES, 12)]
     assert inner(size=200) == (es.SepCMAES, 19)
+
+
+def test_a_budget_that_is_too_small_for_a_gradient_still_gains():
+    problem = es.Problem(lambda x: float(np.sum(x**2)), es.Real(-1, 1, 60), host=True)
+    # The probes of a gradient would gain less than a thousandth.
+    assert es.run(problem, x0=np.full(60, 0.9), evaluations=60).f < 0.8 * 60 * 0.9**2
 
 
 def test_auto_learns_the_workers_from_the_executor():

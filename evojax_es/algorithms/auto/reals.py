@@ -2,6 +2,7 @@
 
 from evojax_es.algorithms.auto.resources import Resources, fitted
 from evojax_es.algorithms.distributions.cma import CMAES, MOST_FOR_A_FULL_COVARIANCE, SepCMAES
+from evojax_es.algorithms.growing.restarts import Restarts
 from evojax_es.algorithms.portfolio.portfolio import Portfolio
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.task import Task
@@ -9,6 +10,7 @@ from evojax_es.core.task import Task
 # Evaluations for each variable, from which the first population doubles. With few variables that pays sooner.
 _LONG_RUNS, _LONG_WITH_FEW = (2000, 8000, 32_000, 128_000), 500
 _FEW_VARIABLES = 3
+_BESIDE_THE_PROBES = 6  # evaluations that the first step of SQP takes: its start and its line search
 
 
 def choose(task: Task, resources: Resources) -> Algorithm:
@@ -18,4 +20,6 @@ def choose(task: Task, resources: Resources) -> Algorithm:
     # A long run has little use for the smallest populations, and takes fewer batches without them.
     thresholds = _LONG_RUNS if n > _FEW_VARIABLES else (_LONG_WITH_FEW, *_LONG_RUNS[1:])
     size = inner.resolve(task).offspring * 2 ** sum((evaluations or 0) >= long * n for long in thresholds)
-    return Portfolio(fitted(inner.replace(offspring=size + -size % workers), task, resources), workers)
+    inner = fitted(inner.replace(offspring=size + -size % workers), task, resources)
+    # A budget that ends within the first gradient would bring no step at all.
+    return Restarts(inner) if evaluations and evaluations < n + _BESIDE_THE_PROBES else Portfolio(inner, workers)
