@@ -8,7 +8,7 @@ import evojax_es as es
 from benchmarks.bbob import BUDGETS, TARGETS, Recorder, cells, kept, quietly, reached, starts
 from benchmarks.report import markdown
 
-LONGEST = {2: 1000, 5: 1000, 10: 100}  # evaluations for each variable, by size
+LONGEST = {2: 1000, 5: 100, 10: 100}  # evaluations for each variable, by size
 
 
 def problem_of(size, function):
