@@ -37,6 +37,7 @@ def mixint():
     for size, instances, budgets in [
         (5, (1, 2), (100, 500, 5000)),
         (10, (1, 2), (100, 1000, 10_000)),
+        (10, (1,), (100_000,)),
         (20, (1,), (2000, 10_000)),
     ]:
         suite = {name: one for instance in instances for name, one in designs.mixint(size, instance).items()}
