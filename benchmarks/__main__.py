@@ -15,7 +15,13 @@ REQUIREMENTS = ROOT / "benchmarks/requirements.txt"
 ALSO_ON_ONE_CORE = ("sweep", "cmaes", "baselines", "objectives", "rank", "genetic", "unique", "maps")
 TIMED = (*ALSO_ON_ONE_CORE, "host", "first-call", "loop", "training", "rank-other", "interfaces", "sizes", "operators")
 # Each is a module that makes its own table, with the libraries that it cannot do without.
-OTHERS = {"scaling": (), "quality": ("pymoo",), "bbob": ("cma", "cocoex"), "studies": ("cma", "modcma", "cocoex")}
+OTHERS = {
+    "scaling": (),
+    "quality": ("pymoo",),
+    "bbob": ("cma", "cocoex", "scipy"),
+    "bbob_constrained": ("cma", "cocoex", "scipy"),
+    "studies": ("cma", "modcma", "cocoex"),
+}
 OTHERS |= dict.fromkeys(("networks", "learning"), ("evosax", "flax"))
 OTHERS |= {"tuning": ("optuna",)}
 TABLES = (*TIMED, *OTHERS)
@@ -120,7 +126,8 @@ def main():
         text = measure(table, options)
         print(f"\n{table}\n\n{text or 'nothing to measure'}", flush=True)
         if text and not options.only and not options.installed:
-            report.write(table, text, report.PAGE.with_name("gpu.md") if table in ON_A_CARD else report.PAGE)
+            page = "gpu" if table in ON_A_CARD else "auto" if table.startswith("bbob") else "performance"
+            report.write(table, text, ROOT / f"docs/{page}.md")
 
 
 if __name__ == "__main__":
