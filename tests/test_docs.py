@@ -49,9 +49,9 @@ def test_example_programs(program, capsys, tmp_path, monkeypatch):
 
 def test_every_public_name_and_field_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    names = [*es.__all__, *es.problems.__all__, *es.plots.__all__]
+    names = [*es.__all__, *es.problems.__all__, *es.plots.__all__, *es.som.__all__]
     names += [name for kind in catalogue().values() for name in vars(kind())]
-    for module in (es.mutation, es.recombination, es.selection, es.mating, es.pareto, es.som, es.gray, es.schema):
+    for module in (es.mutation, es.recombination, es.selection, es.mating, es.pareto, es.gray, es.schema):
         names += [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
     public = [name for name in names if not name.startswith(("_", "check_"))]
     assert [name for name in public if not re.search(rf"\b{name}\b", manual)] == []

@@ -169,6 +169,8 @@ def load(path: archive.FilePath, like: Any = None) -> Any:
     path, unless `like` gives their structure: a `Result`, a `State`, the `Problem`, or anything shaped like `x`.
     """
     content = checkpoint.read(path)
+    if "map" in content:
+        raise ValueError(f"{path} holds a self-organizing map, not runs: open it with es.som.load")
     if not (content.get("sweep") or content.get("study")):
         return Result.from_plain(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
 

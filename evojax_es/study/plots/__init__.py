@@ -1,9 +1,24 @@
-"""Plots of a `Study`, a `Sweep` or a `Result`. Each draws on matplotlib axes, its own or given, and returns them."""
+"""Plots of a `Study`, a `Sweep`, a `Result` or a map. Each draws on matplotlib axes, new or given, and returns them."""
 
 from evojax_es.study.plots.curves import convergence, populations
 from evojax_es.study.plots.fields import effects
 from evojax_es.study.plots.grids import heatmap, visits
+from evojax_es.study.plots.maps import components, designs, hits, labels, u_matrix
 from evojax_es.study.plots.pareto import fronts
 from evojax_es.study.plots.studies import ecdf, ranks
 
-__all__ = ["convergence", "ecdf", "effects", "fronts", "heatmap", "populations", "ranks", "visits"]
+__all__ = [
+    "components",
+    "convergence",
+    "designs",
+    "ecdf",
+    "effects",
+    "fronts",
+    "heatmap",
+    "hits",
+    "labels",
+    "populations",
+    "ranks",
+    "u_matrix",
+    "visits",
+]

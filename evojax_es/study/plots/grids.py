@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 import numpy as np
-from matplotlib import collections, colors, patches
+from matplotlib import colors, patches
 
 from evojax_es import som
 from evojax_es.core.arrays import by_path
 from evojax_es.core.fields import check_choice
 from evojax_es.study import metrics, statistics, tables
-from evojax_es.study.plots import canvas
+from evojax_es.study.plots import canvas, lattices
 
 _MOST_CELLS_WITH_TEXT = 120
 _MOST_TICKS = 20
@@ -107,24 +107,14 @@ def visits(result: Any, *, ax: Any = None) -> Any:
     fields = result.algorithm if isinstance(result.algorithm, dict) else vars(result.algorithm)
     if ".search.visits" not in state:
         raise ValueError("visits needs the result of a GASOM")
-    counts, lattice = np.asarray(state[".search.visits"]), fields["lattice"]
-    centres = som.Map(
-        state[".search.atlas.map.codebook"], (fields["map_rows"], fields["map_columns"]), lattice
-    ).positions
-    corners = 6 if lattice == "hexagonal" else 4
-    angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
-    outline = np.stack([np.cos(angles), np.sin(angles)], axis=1) / (2 * np.cos(np.pi / corners))
+    counts, shape = np.asarray(state[".search.visits"]), (fields["map_rows"], fields["map_columns"])
+    trained = som.Map(state[".search.atlas.map.codebook"], shape, fields["lattice"])
+    ax, centres = canvas.axes(ax), trained.positions
     scale = colors.LogNorm(max(counts.min(), 1), max(counts.max(), 2))
-    cells = collections.PolyCollection(list(centres[:, None] + outline), cmap="viridis", norm=scale, edgecolors="w")
-    cells.set_array(np.ma.masked_equal(counts, 0))
-    ax = canvas.axes(ax)
-    ax.add_collection(cells)
+    cells = lattices.cells(ax, trained, np.where(counts, counts, np.nan), norm=scale)
     members = np.bincount(state[".search.neurons"], minlength=len(counts))
     areas = members / members.max() * (200 / np.ptp(centres, axis=0).clip(5).max()) ** 2
     ax.scatter(*centres.T, s=areas, facecolors="w", edgecolors="k", linewidths=0.6 * (members > 0))
     ax.figure.colorbar(cells, ax=ax, label="evaluations matched (blank: none)")
     ax.set_title(f"circles: the final population (the largest holds {members.max()})", fontsize="medium")
-    ax.set_aspect("equal")
-    ax.invert_yaxis()
-    ax.set_axis_off()
     return ax
