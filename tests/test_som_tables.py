@@ -85,7 +85,7 @@ def test_measures_are_among_the_scaled_columns(cars, trained):
     "change",
     [
         lambda table: table.assign(gap=table["gap"] * 1e250 + 1e244),
-        lambda table: table.convert_dtypes(convert_integer=False),
+        lambda table: table.convert_dtypes(),
         lambda table: table.astype(object),
         lambda table: table.astype({"fuel": "category"}),
         lambda table: table.fillna({"fuel": " "}),
@@ -221,7 +221,8 @@ def test_hits_and_labels_count_each_units_samples(cars, trained):
     owners, table = owners_by_hand(trained, cars)[1:], cars.copy()
     table.iloc[0] = np.nan
     counts = np.bincount(owners, minlength=12)
-    assert written(ax := plots.hits(trained, table), trained) == [str(count or "") for count in counts]
+    ax = plots.hits(trained, table)
+    assert written(ax, trained) == [str(count or "") for count in counts]
     np.testing.assert_array_equal(np.nan_to_num(painted(ax)), counts)
 
     table["class"] = np.resize(FUELS, ROWS)
@@ -229,7 +230,8 @@ def test_hits_and_labels_count_each_units_samples(cars, trained):
     best, others = [FUELS[own.argmax()] * int(own.any()) for own in votes], votes.sum(axis=1) - votes.max(axis=1)
     expected = [label + f"\n+{count}" * bool(count) for label, count in zip(best, others, strict=True)]
     for labels in ("class", table["class"][::-1]):
-        assert written(ax := plots.labels(trained, table, labels), trained) == expected
+        ax = plots.labels(trained, table, labels)
+        assert written(ax, trained) == expected
     assert [text.get_text() for text in ax.get_legend().texts] == FUELS
     first = [min(table.index[1:][owners == unit], default="") for unit in range(12)]
     assert [text.split("\n")[0] for text in written(plots.labels(trained, table), trained)] == first

@@ -128,7 +128,7 @@ def _of_texts(name: Any, values: pd.Series) -> Column:
     if kind != "categorical":
         _refuse_unlike_categories(name, labels, counts)
     # The variances of its categories' values then add up to 1, as much as a column of numbers has.
-    shares = counts / max(counts.sum(), 1)
+    shares = counts / max(int(counts.sum()), 1)
     return Column(name, 0.0, float(np.sqrt(np.sum(shares * (1 - shares)))), tuple(labels))
 
 
@@ -167,7 +167,7 @@ def _as_floats(name: Any, values: pd.Series) -> np.ndarray:
     if not holds_numbers(values) and values.notna().any():
         raise TypeError(f"column {name!r} must hold numbers, as it did in training, but its type is {values.dtype}")
     numbers = values.to_numpy(float, na_value=np.nan)
-    if (rows := np.flatnonzero(np.isinf(numbers))).size:
+    if rows := np.flatnonzero(np.isinf(numbers)).tolist():
         raise ValueError(f"column {name!r} is infinite in row {values.index[rows[0]]}: NaN would leave the value out")
     return numbers
 

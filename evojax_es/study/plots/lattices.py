@@ -29,7 +29,7 @@ class Plane(NamedTuple):
     title: str
     values: pd.Series
     ticks: dict[float, str] | None = None
-    cmap: str = "viridis"
+    cmap: Any = "viridis"
 
 
 def _corners(som: Map) -> np.ndarray:

@@ -44,7 +44,7 @@ def hits(som: Map | TableMap, data: Any, *, length: int | None = None, ax: Any =
     """How many samples each unit matches. Samples with no value are left out."""
     lattice, owners = checked_map(som), np.asarray(measures.matches(som, data, length))
     counts = np.bincount(owners[owners >= 0], minlength=len(lattice.codebook))
-    ax, norm = lattices.axes(ax, lattice), colors.Normalize(0, max(counts.max(), 1))
+    ax, norm = lattices.axes(ax, lattice), colors.Normalize(0, max(int(counts.max()), 1))
     cells = lattices.cells(ax, lattice, np.where(counts, counts, np.nan), "viridis", norm)
     ax.figure.colorbar(cells, ax=ax, label="hits (blank: none)", ticks=ticker.MaxNLocator("auto", integer=True))
     if len(counts) <= _MOST_CELLS_WITH_COUNTS:
@@ -64,7 +64,7 @@ def labels(som: Map | TableMap, data: Any, labels: Any = None, *, length: int | 
     counts = pairs.groupby(["unit", "label"]).size()
     winners, texts = np.full(len(lattice.codebook), np.nan), [""] * len(lattice.codebook)
     for _, own in counts.groupby("unit"):
-        (unit, label), others = own.index[own.argmax()], own.sum() - own.max()
+        (unit, label), others = own.index[int(own.argmax())], own.sum() - own.max()
         winners[unit], texts[unit] = label, " ".join(str(names[label]).split()) + f"\n+{others}" * bool(others)
     ax = lattices.axes(ax, lattice, inches_each=0.7)
     if 0 < len(names) <= len(canvas.COLOURS):
