@@ -27,7 +27,7 @@ class Plane(NamedTuple):
     """A value for each unit: numbers, or categories. `ticks` has the colour bar's texts by place, from end to end."""
 
     title: str
-    values: pd.Series
+    values: Any  # a Series: naming that type here would import pandas
     ticks: dict[float, str] | None = None
     cmap: Any = "viridis"
 
