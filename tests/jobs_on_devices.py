@@ -115,7 +115,7 @@ def stopped_sweep():
     def sweep(stop, **options):
         calls = itertools.count()
         problem = es.Problem(lambda x: (HOST and next(calls) == 30 and stop()) or np.sum(x**2), BOX, host=True)
-        return es.sweep(problem, SMALL, seeds=2, generations=10**9, **options)
+        return es.sweep(problem, SMALL, seeds=2, generations=10**9, record=False, **options)
 
     def fail():
         raise OSError("no licence")

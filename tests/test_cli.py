@@ -53,7 +53,7 @@ def test_a_users_file_cannot_spoil_the_json(command, tmp_path):
     status, out, err = command("run --algorithm MMES --generations 1 --json", f"{file}:problem")
     assert (status, json.loads(out)) == (
         0,
-        {"x": {"n": 2}, "f": None, "feasible": False, "evaluations": 114, "failures": 114, "status": "failed"},
+        {"x": {"n": 2}, "f": None, "feasible": False, "evaluations": 1, "failures": 1, "status": "failed"},
     )
     assert "loading" in err
     assert "did you mean problem?" in command("run", f"{file}:problm")[2]

@@ -53,7 +53,7 @@ def test_its_budget_holds_in_a_sweep_and_under_jit():
 def test_restarts_around_growing_populations_count_every_call(inner):
     calls = []
     problem = es.Problem(lambda x: calls.append(x) or x.sum(), es.Bits(12), host=True)
-    result = es.run(problem, es.Restarts(inner, patience=12), evaluations=900)
+    result = es.run(problem, es.Restarts(inner, patience=12), evaluations=900, record=False)
     assert (result.evaluations, result.f) == (len(calls), min(x.sum() for x in calls))
     # Each outer start begins again with the smallest population.
     starts = 1 + np.flatnonzero(np.diff(result.history.restarts))

@@ -160,4 +160,4 @@ def test_a_second_job_is_refused_and_sigterm_keeps_the_work(path):
         run(es.Problem(simulate, BOX, host=True), path)
     assert es.load(path).evaluations == 16
     assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    assert list(Path(path).parent.iterdir()) == [path]
+    assert sorted(Path(path).parent.iterdir()) == [path, Path(f"{path}.sqlite")]

@@ -58,7 +58,7 @@ def test_returning_to_the_host_never_changes_the_result(monkeypatch, loop, probl
 def test_history_is_a_thinned_copy_of_the_truth(generations):
     problem, algorithm, values = es.Problem(lambda x: np.sin(x * 1e3), es.Real(0, 1), host=True), es.OnePlusOneES(), []
     recorded = problem.replace(objective=lambda x: values.append(problem.objective(x)) or values[-1])
-    history = es.run(recorded, algorithm, generations=generations).history
+    history = es.run(recorded, algorithm, generations=generations, record=False).history
     kept = history.generations
     assert (kept[0], kept[-1]) == (0, generations)
     assert min(generations + 1, 128) <= len(kept) <= 256

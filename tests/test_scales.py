@@ -145,7 +145,7 @@ def test_many_scalars_are_searched_as_one_array(host, tmp_path):
 def test_the_default_fits_the_budget(space, budget):
     calls = []
     problem = es.Problem(lambda x: calls.append(x) or float(np.sum(x)), space, host=True)
-    result = es.run(problem, evaluations=budget)
+    result = es.run(problem, evaluations=budget, record=False)
     assert 0.85 * budget <= result.evaluations == len(calls) <= budget
     assert result.generations >= 5
 

@@ -97,7 +97,7 @@ def test_levels_of_equal_value_and_other_type_do_not_mix():
         (lambda: es.Integer(0, 2.5), "Integer.high must be whole"),
         (lambda: es.Integer(0, 2**31), "Integer.high must be whole, within"),
         (lambda: es.Categorical(0), "at least 1, got 0"),
-        (lambda: es.Categorical(["a", "b"]), "a count or a list of numbers"),
+        (lambda: es.Categorical("ab"), "a count or a list of values"),
         (lambda: es.Bits(0), "Bits.length"),
         (lambda: es.Problem(sum, (0, 1)), "space must hold Real"),
         (lambda: es.Problem(sum, {}), "at least one variable"),

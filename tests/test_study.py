@@ -142,7 +142,7 @@ def test_many_objectives_share_the_algorithms_program(blocks, tmp_path, compiles
         host = problems[name].replace(
             objective=lambda x, c, name=name: objectives[name[: name.index("/")]](x, c), host=True
         )
-        ours, theirs = study[name][0, 0], es.run(host, algorithm, generations=30)
+        ours, theirs = study[name][0, 0], es.run(host, algorithm, generations=30, record=False)
         assert ours.history.population[-1] == 6
         np.testing.assert_array_equal(ours.history.evaluations, theirs.history.evaluations)
         np.testing.assert_allclose(ours.history.mean, theirs.history.mean)
@@ -166,7 +166,7 @@ def test_objectives_that_share_a_block_keep_their_own_runs(blocks, monkeypatch):
     assert [(type(one), len(one.places), one.padded) for one in blocks] == [(AlternatingBlock, n, 6) for n in (6, 4)]
     assert study.evaluations[2].max() < study.evaluations[1].min()
     for name, one in problems.items():
-        alone = es.sweep(one.replace(host=True), es.DE(4), generations=40, **options)
+        alone = es.sweep(one.replace(host=True), es.DE(4), generations=40, record=False, **options)
         np.testing.assert_array_equal(study[name].f, alone.f)
         np.testing.assert_array_equal(study[name].evaluations, alone.evaluations)
         np.testing.assert_allclose(study[name][0, 1].history.aux["first"], alone[0, 1].history.aux["first"])

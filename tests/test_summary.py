@@ -11,7 +11,8 @@ import pytest
 from scipy import stats
 
 import evojax_es as es
-from evojax_es.study import statistics, tables
+from evojax_es.storage.sheets import write_csv
+from evojax_es.study import statistics
 
 pytestmark = pytest.mark.xdist_group("summary")
 
@@ -228,7 +229,7 @@ def test_failed_runs_are_shown():
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    tables.write_csv({"=head": ["=1+1", "-2", "1/2", "GA", None], "f": [-1.5] * 5}, tmp_path / "table.csv")
+    write_csv({"=head": ["=1+1", "-2", "1/2", "GA", None], "f": [-1.5] * 5}, tmp_path / "table.csv")
     table = pd.read_csv(tmp_path / "table.csv", keep_default_na=False)
     assert table.to_dict("list") == {"'=head": ["'=1+1", "'-2", "'1/2", "GA", ""], "f": [-1.5] * 5}
 

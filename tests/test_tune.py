@@ -172,13 +172,13 @@ def test_an_interrupted_tuning_keeps_its_work_and_goes_on(tmp_path, error):
 
     problem = es.Problem(objective, es.Real(-9, 9, 2), host=True, version="1")
     with pytest.raises(error) as caught:
-        tuned_on(problem, runs=27, checkpoint=tmp_path / "race")
+        tuned_on(problem, runs=27, checkpoint=tmp_path / "race", record=False)
     so_far = caught.value.result
     assert (so_far.fresh, so_far.table().runs.sum(), "unfinished" in repr(so_far)) == (None, 16, True)
     assert so_far.runs >= 19
-    resumed = tuned_on(problem, runs=27, checkpoint=tmp_path / "race")
+    resumed = tuned_on(problem, runs=27, checkpoint=tmp_path / "race", record=False)
     assert len(calls) <= 2 * resumed.runs + 2
-    assert resumed.table().equals(tuned_on(problem, runs=27).table())
+    assert resumed.table().equals(tuned_on(problem, runs=27, record=False).table())
     with pytest.raises(ValueError, match="another tuning"):
         tuned_on(problem, runs=27, seed=1, checkpoint=tmp_path / "race")
 

@@ -35,6 +35,8 @@ class Polish(Wrapper):
     steps: int = count(100, "The most evaluations of the gradient, a line search's included.")
 
     def misfit(self, task: Task) -> str | None:
+        if task.layout.has_lattices:
+            return "stepped variables"
         return Algorithm.misfit(self, task) or self.inner.misfit(task)
 
     def defaults(self, task: Task) -> dict[str, Any]:

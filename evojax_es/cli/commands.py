@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import numpy as np
 import typer
 
 from evojax_es.algorithms.auto.resources import Resources
@@ -16,9 +17,13 @@ from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.problem import Problem
 from evojax_es.evaluation import precision
 from evojax_es.loop.budget import Budget
+from evojax_es.loop.result import Result
+from evojax_es.loop.status import Status
 from evojax_es.running.checkpoints import file as checkpoint
+from evojax_es.running.checkpoints import store
 from evojax_es.running.run import run
 from evojax_es.running.setup import default_algorithm, resources_in
+from evojax_es.storage.sheets import write_csv
 from evojax_es.study import ioh
 from evojax_es.study.grid import with_fields
 from evojax_es.study.study import Study
@@ -52,6 +57,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and
 Export = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write the histories in IOHprofiler's format, into a new folder.")
 ]
+Workers = Annotated[int | None, typer.Option(help="So many processes evaluate a host objective.")]
+Known = Annotated[Path | None, typer.Option(metavar="CSV", help="Earlier designs and their results, at no cost.")]
+Starts = Annotated[Path | None, typer.Option("--x0", metavar="CSV", help="Designs to evaluate first.")]
+_ON_FAILURES = "For a design that cannot be evaluated, return NaN, or name the exception in Problem(catch=)."
 _FIELDS = (
     "`evojax-es list` names the algorithms and problems, and `evojax-es list NAME` explains an algorithm's fields."
 )
@@ -68,7 +77,11 @@ def _algorithms(
         saved = given["out"] and Path(given["out"], folder.SAVED)
         headers = checkpoint.headers_of(checkpoint.read(saved) if saved and saved.exists() else None)
         stored = headers.get(checkpoint.UNNAMED, {})
-        resources = resources_in(stored) if stored else Resources(Budget(evaluations=given["evaluations"]).evaluations)
+        resources = (
+            resources_in(stored)
+            if stored
+            else Resources(Budget(evaluations=given["evaluations"]).evaluations, given["workers"] or 1)
+        )
         chosen = [default_algorithm(precision.prepare(problem).task, resources)]
     return [with_fields(algorithm, settings) for algorithm in chosen] or None
 
@@ -92,7 +105,7 @@ def _report(context: typer.Context, names: list[str], work: Callable[..., Any], 
     """Do the work that the command's options describe, and print and save what comes of it."""
     given = context.params
     options |= {field.name: given[field.name] for field in dataclasses.fields(Budget) if field.name in given}
-    options |= {"devices": given["devices"], "progress": given["progress"]}
+    options |= {name: given[name] for name in ("devices", "progress", "workers", "known", "x0") if name in given}
     out, problem = given["out"] and Path(given["out"]), None
     saved = out and out / (folder.ROUNDS if work is tune else folder.SAVED)
     try:
@@ -107,13 +120,15 @@ def _report(context: typer.Context, names: list[str], work: Callable[..., Any], 
     except (Exception, KeyboardInterrupt) as error:
         if isinstance(so_far := getattr(error, "result", None), output.Work):
             print(output.of(so_far, given["as_json"]))
+            if out and getattr(so_far, "record", None):
+                write_csv(so_far.table(), out / folder.EVALUATIONS)
         going_on = errors.how_to_go_on(saved)
         if isinstance(error, KeyboardInterrupt):
             print("evojax-es: interrupted.", going_on, file=sys.stderr)
             raise typer.Exit(130) from None
         if not errors.is_users(error):
             raise
-        advice = f"your code raised an exception. {going_on} For a design that cannot be evaluated, return NaN."
+        advice = f"your code raised an exception. {going_on} {_ON_FAILURES}"
         summary = (
             f"{given.get('name') or ' or '.join(given['problems'])} could not be loaded." if problem is None else advice
         )
@@ -141,6 +156,9 @@ def run_command(
     patience: Patience = None,
     seconds: Seconds = None,
     devices: Devices = None,
+    workers: Workers = None,
+    known: Known = None,
+    x0: Starts = None,
     progress: Progress = None,
     out: Out = None,
     as_json: Json = False,
@@ -170,6 +188,9 @@ def sweep_command(
     patience: Patience = None,
     seconds: Seconds = None,
     devices: Devices = None,
+    workers: Workers = None,
+    known: Known = None,
+    x0: Starts = None,
     progress: Progress = None,
     out: Out = None,
     export: Export = None,
@@ -201,6 +222,8 @@ def tune_command(
     target: Target = None,
     patience: Patience = None,
     devices: Devices = None,
+    workers: Workers = None,
+    x0: Starts = None,
     progress: Progress = None,
     out: Out = None,
     as_json: Json = False,
@@ -216,12 +239,22 @@ def show_command(
     as_json: Json = False,
 ) -> None:
     """Print a saved run, sweep or study, finished or not, or a tuning's winner."""
-    work = load(folder.saved_in(path) if path.is_dir() else path)
+    saved = folder.saved_in(path) if path.is_dir() else path
+    has_a_store = store.path_beside(saved).exists()
+    if has_a_store and not saved.exists():
+        print(output.of_store(saved, as_json))
+        return
+    work = load(saved)
+    if isinstance(work, Result) and work.status == Status.INTERRUPTED and checkpoint.is_in_use(saved):
+        work = work.replace(status_code=np.int32(Status.RUNNING))
     if export:
         if not isinstance(work, Study):
             raise ValueError(f"--export needs a study, which sweep makes of several problems, and {path} is not one")
         work.export(export)
     print(output.of(work, as_json))
+    is_unfinished = work.status in (Status.RUNNING, Status.INTERRUPTED) if isinstance(work, Result) else work.unfinished
+    if has_a_store and np.any(is_unfinished) and not as_json:
+        print(output.of_store(saved, as_json))
 
 
 @app.command("list")

@@ -8,12 +8,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
+from evojax_es.running.checkpoints import store
 from evojax_es.study.tune import has_rounds
 
 # The packages whose frames can come before the user's, or in which a mistake on the command line can end.
 _MACHINERY = {
     *("evojax_es", "evojax_es_kernels"),
-    *("chex", "filelock", "jax", "jaxlib", "moocore", "numpy", "optax", "pandas", "tqdm", "typer"),
+    *(
+        "chex",
+        "filelock",
+        "jax",
+        "jaxlib",
+        "loky",
+        "cloudpickle",
+        "moocore",
+        "numpy",
+        "optax",
+        "pandas",
+        "tqdm",
+        "typer",
+    ),
 }
 # JAX reports an exception in a callback as text, with the whole stack in it.
 _UP_TO_A_CALLBACK = re.compile(r'error calling callback: Traceback.*callback\.py", line [^\n]*\n', re.DOTALL)
@@ -69,6 +83,6 @@ def how_to_go_on(checkpoint: Path | None) -> str:
     """After work was cut short."""
     if checkpoint is None:
         return "With --out DIR, the work is kept and the same command goes on from it."
-    if not (checkpoint.is_file() or has_rounds(checkpoint)):
+    if not (checkpoint.is_file() or store.path_beside(checkpoint).exists() or has_rounds(checkpoint)):
         return "There was no work to save yet."
     return f"The same command goes on from the checkpoint {checkpoint}."

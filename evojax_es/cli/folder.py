@@ -7,21 +7,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
 from evojax_es.algorithms.genetic.gasom import GASOM
 from evojax_es.cli.output import Work, ranking_of
-from evojax_es.core.arrays import by_path
+from evojax_es.core import names
+from evojax_es.loop import record
+from evojax_es.loop.history import OF_THE_OBJECTIVES
 from evojax_es.loop.result import Result
-from evojax_es.study import names, plots, tables
+from evojax_es.running.checkpoints import store
+from evojax_es.storage.sheets import write_csv
+from evojax_es.study import plots
 from evojax_es.study.plots.grids import swept_fields
 from evojax_es.study.study import Study
 from evojax_es.study.sweep import Sweep
 from evojax_es.study.tune import Tuned, has_rounds
 
 SAVED, ROUNDS = "result.npz", "rounds"  # a tuning's checkpoint is a folder
+EVALUATIONS = "evaluations.csv"
 _CHECKSUMS = ".written.sha256"
 _OF_SWEEPS = [f"{name}.csv" for name in ("summary", "runs", "answer", "ranking", "ecdf")]
 _OF_SWEEPS += [f"{name}.png" for name in plots.__all__]
@@ -32,10 +36,10 @@ Outputs = tuple[dict[str, Any], dict[Callable[..., Any], Any]]  # tables by name
 def claim(checkpoint: Path) -> Path:
     """Make its folder. The tables and plots there are ours only beside a checkpoint, which knows whose it is."""
     folder, is_tuning = checkpoint.parent, checkpoint.name == ROUNDS
-    ours = [SAVED] * is_tuning + [*_OF_SWEEPS, "history.csv", "settings.csv"]
+    ours = [SAVED] * is_tuning + [*_OF_SWEEPS, "history.csv", "settings.csv", EVALUATIONS]
     if not is_tuning and has_rounds(folder / ROUNDS):
         raise ValueError(f"{folder} holds a tuning, so it is left as it is: use another --out")
-    is_ours = has_rounds(checkpoint) if is_tuning else checkpoint.exists()
+    is_ours = has_rounds(checkpoint) if is_tuning else checkpoint.exists() or store.path_beside(checkpoint).exists()
     if not is_ours and (taken := [name for name in ours if (folder / name).exists()]):
         raise ValueError(f"{folder / taken[0]} is not this command's, so it is left as it is: use another --out")
     folder.mkdir(parents=True, exist_ok=True)
@@ -58,7 +62,7 @@ def write(folder: Path, work: Work) -> None:
     else:
         frames, subjects = _of_study(work) if isinstance(work, Study) else _of_one_problem(work)
     for name, frame in frames.items():
-        tables.write_csv(frame, folder / f"{name}.csv")
+        write_csv(frame, folder / f"{name}.csv")
     for plot, subject in subjects.items():
         figure = plot(subject).figure
         figure.savefig(folder / f"{plot.__name__}.png", dpi=200)
@@ -82,13 +86,16 @@ def _checksum_line(path: Path) -> bytes:
 
 
 def _of_one_problem(work: Result | Sweep) -> Outputs:
-    frames = (
+    frames: dict[str, Any] = (
         {"summary": work.summary(), "runs": work.table()} if isinstance(work, Sweep) else {"history": _history(work)}
     )
     best = work.best if isinstance(work, Sweep) else work
+    has_a_record = isinstance(work, Result) and work.record is not None
+    frames |= {"evaluations": best.table()} if has_a_record else {}
     suiting: dict[Callable[..., Any], bool] = {
         plots.convergence: best.on_front is None,
         plots.fronts: best.on_front is not None,
+        plots.evaluations: has_a_record,
         plots.heatmap: len(swept_fields(work)) > 1,
         plots.effects: _shows_effects(work),
         plots.populations: "population" in best.history.values,
@@ -118,33 +125,25 @@ def _shows_effects(work: Any) -> bool:
     return len(getattr(work, "configurations", ())) > 8 and bool(swept_fields(work))
 
 
-def _columns(name: str, tree: Any) -> dict[str, np.ndarray]:
-    """A column for each number in arrays that have a leading axis of rows."""
-    arrays = {name + path: leaf for path, leaf in by_path(tree).items() if hasattr(leaf, "dtype")}
-    return {label: column for path, array in arrays.items() for label, column in names.elements(path, array).items()}
-
-
-def _answer(result: Result) -> dict[str, np.ndarray]:
+def _answer(result: Result) -> dict[str, Any]:
     """The best point, or the front."""
-    if result.on_front is not None:
-        (x, f), feasible = result.front(), {}
-    else:
-        x = result.form.assemble(jax.tree.map(lambda array: np.asarray(array)[None], result.arrays))
-        f, feasible = np.asarray(result.f)[None], {"feasible": np.asarray(result.feasible)[None]}
-    columns = feasible | _columns("x", x)
-    objectives = names.apart_from(columns, names.objectives(result.names, f)) or _columns("f", f)
-    rows = None if result.on_front is None else result.front_members()
-    extras = {name: column[rows] for name, column in names.extras(result, np.ndim(result.feasible)).items()}
-    return objectives | columns | names.apart_from({*objectives, *columns}, extras)
+    designs = result.answers()
+    variables, failed = (
+        record.variable_columns(result.form, designs.arrays),
+        np.isinf(np.asarray(result.violation)).all(),
+    )
+    values = record.value_columns(variables, designs.values, result.names, np.full(len(designs.generation), failed))
+    objectives = {name: values[name] for name in list(values)[: len(result.maximize)]}
+    return objectives | ({"feasible": result.feasible[None]} if result.on_front is None else {}) | variables | values
 
 
 def _history(result: Result) -> dict[str, np.ndarray]:
     history = result.history
     columns: dict[str, np.ndarray] = {}
-    for name in names.in_history(history):
+    for name in history.columns:
         values = getattr(history, name)
-        named = names.objectives(result.names, values) if name in names.OF_THE_OBJECTIVES else {}
-        columns |= {f"{name}[{objective}]": column for (_, objective), column in named.items()} or _columns(
+        named = names.objectives(result.names, values) if name in OF_THE_OBJECTIVES else {}
+        columns |= {f"{name}[{objective}]": column for (_, objective), column in named.items()} or names.elements(
             name, values
         )
     return columns | names.apart_from({*columns, *history.values}, names.scalar_aux(history.aux, axes=1))

@@ -2,14 +2,17 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evojax_es.core import names
 from evojax_es.core.algorithm import Algorithm
 from evojax_es.core.node import describe
 from evojax_es.loop.result import Result
-from evojax_es.study import grid, names, tables
+from evojax_es.running.checkpoints import store
+from evojax_es.study import grid, tables
 from evojax_es.study.study import Study
 from evojax_es.study.sweep import Sweep
 from evojax_es.study.tune import Tuned, sweeps_of
@@ -17,7 +20,7 @@ from evojax_es.study.tune import Tuned, sweeps_of
 Work = Result | Sweep | Study | Tuned
 
 _MOST_ROWS = 24  # in the text of a study
-_BEST_SETTINGS_SHOWN = 5
+_BEST_SETTINGS_SHOWN, _LATEST_SHOWN = 5, 10
 
 
 def _plain(value: Any) -> Any:
@@ -74,12 +77,11 @@ def _of_run(result: Result, as_json: bool) -> str:
 
 def _extras(result: Result) -> dict[str, dict[str, np.ndarray]]:
     """The named constraints and the `aux` of the answer or the front, unless every evaluation failed."""
-    parts = {"constraints": result.constraints, "equalities": result.equalities, "aux": names.aux_leaves(result.aux)}
-    rows = ... if result.on_front is None else result.front_members()
+    values, rows = result.answers().values, 0 if result.on_front is None else ...
     return {
-        part: {name: np.asarray(array)[rows] for name, array in values.items()}
-        for part, values in parts.items()
-        if values and np.isfinite(np.asarray(result.violation)).any()
+        part: {name: np.asarray(array[rows]) for name, array in named.items()}
+        for part in ("constraints", "equalities", "aux")
+        if (named := getattr(values, part)) and np.isfinite(np.asarray(result.violation)).any()
     }
 
 
@@ -117,6 +119,14 @@ def _document(work: Sweep | Study) -> dict[str, Any]:
     if isinstance(work, Study) and (ranking := ranking_of(work)[0]) is not None:
         frames["ranking"] = ranking
     return {name: frame.to_dict("records") for name, frame in frames.items()} | {"failures": failures.sum()}
+
+
+def of_store(checkpoint: Path, as_json: bool) -> str:
+    """The latest evaluations of a job that has not ended, which its saved result may be behind."""
+    count, latest = store.latest(checkpoint, _LATEST_SHOWN)
+    if as_json:
+        return _json({"evaluations": count, "latest": latest.to_dict("records")})
+    return f"{count:,} evaluations are on disk." + f" The latest:\n{_frame_text(latest)}" * bool(count)
 
 
 def _frame_text(frame: Any) -> str:

@@ -229,6 +229,7 @@ class Algorithm(Node):
 
     def resolve(self, task: Task) -> Self:
         """This algorithm with every default filled in, or an error if it does not fit the task."""
+        task = self._as_it_fits(task)
         if misfit := self.misfit(task):
             fitting = ", ".join(name for name, other in catalogue().items() if not other().misfit(task))
             raise ValueError(f"{type(self).__name__} cannot handle {misfit}; these can: {fitting}")
@@ -238,6 +239,10 @@ class Algorithm(Node):
             if "check" in field.metadata and np.ndim(value := getattr(self, field.name)):
                 raise ValueError(f"{field.name} must be one number, got {value}: use sweep or jax.vmap for several")
         return resolved
+
+    def _as_it_fits(self, task: Task) -> Task:
+        """Stepped variables are searched as integers, or as reals by an algorithm that takes no integers."""
+        return task.replace(layout=task.layout.relaxed()) if task.layout.has_lattices and self.misfit(task) else task
 
     def init(self, key: Array, problem: Problem, x0: Any = None) -> State:
         """The state before any evaluation. `x0`, a point or a batch in the user's structure, is asked first."""
@@ -252,6 +257,7 @@ class Algorithm(Node):
 
     def task_from(self, task: Task, x0: list[Any] | None) -> Task:
         """The task as this algorithm wants it: with the scales that `x0` suggests, if it follows them."""
+        task = self._as_it_fits(task)
         return task.replace(layout=points.with_guess(task.layout, x0)) if self.follows_guess else task
 
     def ask(self, state: State) -> tuple[Any, State]:
@@ -297,10 +303,11 @@ class Wrapper(Algorithm):
         return self.inner.misfit(task)
 
     def resolve(self, task: Task) -> Self:
+        task = self._as_it_fits(task)
         return super(Wrapper, self.replace(inner=self.inner.resolve(task))).resolve(task)
 
     def task_from(self, task: Task, x0: list[Any] | None) -> Task:
-        return self.inner.task_from(task, x0)
+        return self.inner.task_from(self._as_it_fits(task), x0)
 
     @property
     def closing_phases(self) -> list[Algorithm]:

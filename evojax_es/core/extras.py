@@ -1,6 +1,5 @@
 """What an evaluation gives besides its score: `aux`, and the values of named constraints."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core.comparison import Evaluation
+from evojax_es.core.names import of_leaves
 
 PARTS = ("aux", "constraints", "equalities")
 
@@ -49,9 +49,10 @@ class Extras(NamedTuple):
     @property
     def names(self) -> list[str]:
         """Each array's path, the same for a named tuple as for the dict that a file makes of it."""
-        paths = {place: path for path, place in jax.tree.leaves_with_path(dict(zip(PARTS, self.skeleton, strict=True)))}
-        names = (jax.tree_util.keystr(paths[place], simple=True, separator=".") for place in sorted(paths))
-        return [re.sub(r"\W+", ".", name).strip(".") for name in names]
+        labels = [
+            f"{part}.{name}" for part, tree in zip(PARTS, self.skeleton, strict=True) for name in of_leaves(tree, part)
+        ]
+        return [label for _, label in sorted(zip(self.order, labels, strict=True))]
 
     def arrays(self, values: Evaluation | None, rows: int, are_means: bool) -> list[Array]:
         """A batch's extras, or blanks if it has none. Means are floats."""

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from evojax_es.core.fields import is_traced
+from evojax_es.core.labels import Labels
+from evojax_es.core.names import of_leaves
 from evojax_es.core.spaces import Categorical, FixedObject, Integer, Real, Space
 
 _LEAST_STACKED = 64
@@ -30,12 +32,30 @@ class Form(NamedTuple):
     structure: Any
     objects: tuple[Any, ...]  # for each array that is `None`, the leaf
     stacks: tuple[Stack, ...] = ()  # of the last arrays
+    labels: tuple[Labels | None, ...] = ()  # for each leaf whose array holds indices of those, if any does
 
     def assemble(self, arrays: Sequence[Any]) -> Any:
         """The candidate, or the batch, with these arrays."""
-        return self.structure.unflatten(
-            self.leaves([o if a is None else a for o, a in zip(self.objects, arrays, strict=True)])
-        )
+        leaves = self.leaves([o if a is None else a for o, a in zip(self.objects, arrays, strict=True)])
+        return self.structure.unflatten(self.labelled(leaves))
+
+    def labelled(self, leaves: list[Any]) -> list[Any]:
+        """The leaves with labels in place of their indices."""
+        pairs = zip(self.labels, leaves, strict=False)
+        return [labels.at(leaf) if labels else leaf for labels, leaf in pairs] or leaves
+
+    def with_plain_labels(self) -> "Form":
+        """For a file or a table."""
+        return self._replace(labels=tuple(labels and Labels(labels.plain()) for labels in self.labels))
+
+    @property
+    def leaf_names(self) -> list[str]:
+        """As tables show them."""
+        return of_leaves(self.numbered(), "x")
+
+    def numbered(self) -> Any:
+        """A candidate with each leaf's number in its place."""
+        return self.structure.unflatten(range(self.structure.num_leaves))
 
     def leaves(self, arrays: Sequence[Any]) -> list[Any]:
         """From an array for each space to one for each leaf."""
@@ -75,15 +95,16 @@ def flatten(space: Any) -> tuple[list[Space], Form]:
     spaces += [_stacked_space([leaves[index] for index in members]) for members in many]
     objects = tuple(one.value if isinstance(one, FixedObject) else None for one in spaces)
     stacks = tuple(Stack(tuple(members), -1 - len(leaves[members[0]].shape)) for members in many)
-    return spaces, Form(structure, objects, stacks)
+    labels = tuple(one.levels if isinstance(getattr(one, "levels", None), Labels) else None for one in leaves)
+    return spaces, Form(structure, objects, stacks, labels if any(labels) else ())
 
 
 def _sort_of(space: Space) -> Hashable:
     """Equal for spaces that can be stacked, and `None` for one that cannot."""
     if isinstance(space, Real) and not any(map(is_traced, (space.low, space.high, space.scale))):
-        return Real, space.shape, space.log, space.scale is None
+        return Real, space.shape, space.log, space.step, space.scale is None
     if isinstance(space, Integer):
-        return Integer, space.shape
+        return Integer, space.shape, space.log, space.step
     return (Categorical, space.shape, space.levels, space.dtype) if isinstance(space, Categorical) else None
 
 

@@ -11,8 +11,19 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core.form import Form, flatten
+from evojax_es.core.lattice import Lattice
 from evojax_es.core.node import Node, static
-from evojax_es.core.spaces import Bits, FixedArray, FixedObject, Parameters, PartlyFixed, Real, Space
+from evojax_es.core.spaces import (
+    Bits,
+    Categorical,
+    FixedArray,
+    FixedObject,
+    Integer,
+    Parameters,
+    PartlyFixed,
+    Real,
+    Space,
+)
 from evojax_es_kernels import bits, random
 from evojax_es_kernels.platform import materialize
 
@@ -45,7 +56,8 @@ class Layout(Node):
     @classmethod
     def of(cls, space: Any) -> Self:
         """Flatten any pytree of spaces."""
-        spaces, form = flatten(space)
+        leaves, form = flatten(space)
+        spaces = list(map(Lattice.around, leaves))
         # With nothing left to search, the constants serve as variables.
         for layout in (cls(tuple(map(PartlyFixed.around, spaces)), form), cls(tuple(spaces), form)):
             if layout.kinds:
@@ -63,8 +75,36 @@ class Layout(Node):
 
     def searched(self, kind: str) -> list[Any]:
         """The spaces of the variables of this kind."""
-        spaces = (space.searched if isinstance(space, PartlyFixed) else space for space in self.spaces)
+        spaces = (space.searched if isinstance(space, PartlyFixed | Lattice) else space for space in self.spaces)
         return [space for space in spaces if space is not None and space.kind == kind]
+
+    @property
+    def has_lattices(self) -> bool:
+        """Whether some variables are stepped, or logarithmic integers."""
+        return any(isinstance(space, Lattice) for space in self.spaces)
+
+    def relaxed(self) -> Self:
+        """With those searched as reals."""
+        return self.replace(spaces=tuple(one.relaxed() if isinstance(one, Lattice) else one for one in self.spaces))
+
+    @property
+    def designs(self) -> float:
+        """How many different candidates there are: infinitely many with a real, or if too many to matter."""
+
+        def counts(space: Any) -> Any:
+            space = space.searched if isinstance(space, PartlyFixed) else space
+            if space is None or space.kind == "fixed":
+                return 1
+            if isinstance(space, Lattice):
+                return space.counts
+            if isinstance(space, Integer):
+                return np.broadcast_to(np.subtract(space.high, space.low) + 1, space.shape)
+            if isinstance(space, Categorical):
+                return np.full(space.size, space.count if space.is_indexed else len(set(space.levels)))
+            return np.full(space.size, 2) if isinstance(space, Bits) else math.inf
+
+        with np.errstate(over="ignore"):
+            return float(np.prod([np.prod(counts(space), dtype=float) for space in self.spaces]))
 
     @property
     def is_a_model(self) -> bool:

@@ -28,6 +28,8 @@ def check_batch(layout: Layout, x: Any, name: str, single: bool = False) -> list
         if shape is None:
             values[leaf] = None
             continue
+        if form.labels and (labels := form.labels[leaf]):
+            value = labels.indices(value, f"{name}{_path(layout, leaf)}")
         if not isinstance(value, jax.Array):
             value = jnp.asarray(value) if any(map(is_traced, jax.tree.leaves(value))) else np.asarray(value)
         rows = value.shape[: max(0, value.ndim - len(shape))] if rows is None else rows
@@ -82,6 +84,5 @@ def _sizes(points: Any, xp: Any) -> Any:
 
 
 def _path(layout: Layout, leaf: int) -> str:
-    structure = layout.form.structure
-    paths, _ = jax.tree.flatten_with_path(structure.unflatten(range(structure.num_leaves)))
+    paths, _ = jax.tree.flatten_with_path(layout.form.numbered())
     return jax.tree_util.keystr(paths[leaf][0])

@@ -16,7 +16,7 @@ from jax import Array
 from evojax_es.core import resolution
 from evojax_es.core.comparison import Evaluation
 from evojax_es.core.extras import Extras
-from evojax_es.core.fields import check_choice, check_count, refusal
+from evojax_es.core.fields import check_choice, check_count, check_number, refusal
 from evojax_es.core.layout import Layout
 from evojax_es.core.node import Node, static
 from evojax_es.core.spaces import FixedArray
@@ -51,6 +51,8 @@ class Problem(Node):
         batched: The objective takes a batch of candidates, and returns a row for each.
         chunk: The most candidates to evaluate at once. By default, as many as the memory has room for.
         precision: 32 or 64 bits for `run` and `sweep`. By default they take 64 where 32 cannot be trusted.
+        catch: On the host, the exceptions that stand for a failed design, and do not end the run.
+        timeout: On the host, the seconds after which an evaluation is killed, as a failed design.
         version: A text that stands for the objective in a checkpoint. By default the objective is known by its values.
     """
 
@@ -68,6 +70,8 @@ class Problem(Node):
     batched: bool = static(False)
     chunk: int | None = static(None)
     precision: int | None = static(None)
+    catch: Any = static(())
+    timeout: float | None = static(None)
     version: str | None = static(None)
 
     def __post_init__(self) -> None:
@@ -80,11 +84,20 @@ class Problem(Node):
             raise refusal("version", self.version, 'a text, such as "2"')
         if self.update is not None and self.carry is None:
             raise ValueError("update needs a carry to start from: pass carry= too")
+        catch = tuple(self.catch) if isinstance(self.catch, tuple | list) else (self.catch,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in catch):
+            raise refusal("catch", self.catch, "an exception class such as ValueError, or a tuple of them")
+        if self.timeout is not None and np.ndim(check_number("timeout", self.timeout, above=0)):
+            raise refusal("timeout", self.timeout, "one number of seconds")
+        if (catch or self.timeout) and not self.host:
+            raise ValueError("catch and timeout are for host=True: a JAX objective returns NaN for a failed design")
         Layout.of(self.space)
         flag = functools.partial(check_choice, options=(False, True))
         many = np.ndim(self.maximize) > 0
         self._set(
             args=tuple(self.args),
+            catch=catch,
+            timeout=self.timeout and float(self.timeout),
             maximize=tuple(flag("maximize", one) for one in self.maximize) if many else flag("maximize", self.maximize),
             **{name: flag(name, getattr(self, name)) for name in ("stochastic", "host", "batched")},
             objectives=_count_or_names(self.objectives),

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evojax_es.core.fields import is_traced
+from evojax_es.core.lattice import Lattice
 from evojax_es.core.layout import Layout
 from evojax_es.core.spaces import Categorical, Integer, PartlyFixed, Real
 
@@ -53,6 +54,9 @@ def doubt_about_the_box(layout: Layout, with_integers: bool = True) -> Doubt | N
         elif isinstance(space, Integer) and with_integers:
             if max(np.max(np.abs(space.low)), np.max(np.abs(space.high))) > EXACT_WHOLES:
                 return Doubt(f"float32 cannot tell the integers of {space} apart", is_decisive=True)
+        elif isinstance(space, Lattice):
+            if np.any(np.maximum(np.abs(space.low), np.abs(space.high)) > (space.step or 1) * EXACT_WHOLES / 16):
+                return Doubt(f"float32 cannot tell the values from {space.low} to {space.high} apart", is_decisive=True)
         elif isinstance(space, Categorical) and space.dtype == "float":
             with np.errstate(over="ignore"):
                 if len(np.unique(np.float32(space.levels))) < len(np.unique(space.levels)):

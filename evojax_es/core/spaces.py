@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from evojax_es.core.fields import check_choice, check_count, check_number, is_traced, refusal
+from evojax_es.core.labels import Labels
 from evojax_es.core.node import Node, static
 from evojax_es_kernels import bits
 
@@ -45,6 +46,7 @@ class Real(Space):
     """Floats in [low, high]. Bounds may be arrays, or infinite. With `log=True` the search is over their logarithm.
 
     `scale` is the typical size of a variable that lacks a bound. By default it follows `x0`, or is 1.
+    With a `step`, the values are low, low + step, and so on up to high.
     """
 
     kind = "real"
@@ -54,6 +56,7 @@ class Real(Space):
     shape: Any = static(())
     log: bool = static(False)
     scale: Any = None
+    step: float | None = static(None)
     finite: tuple[Any, Any] = static(init=False)
 
     def __post_init__(self) -> None:
@@ -63,6 +66,12 @@ class Real(Space):
         self._set(scale=scale[0] if scale else None)
         self._set(log=check_choice("Real.log", self.log, options=(False, True)))
         self._set(finite=tuple(is_traced(bound) or _summarize(np.isfinite(bound)) for bound in (low, high)))
+        if self.step is not None:
+            if np.ndim(check_number("Real.step", self.step, above=0)) or is_traced(self.step):
+                raise refusal("Real.step", self.step, "one number, and not traced")
+            if self.log or any(map(is_traced, (low, high))) or self.finite != (True, True):
+                raise ValueError(f"Real(step=) needs finite bounds that are not traced, and no log, got {self}")
+            self._set(step=float(self.step))
         if is_traced(low) or is_traced(high):
             return
         if not np.all((low <= high) & (low < math.inf) & (high > -math.inf)):
@@ -88,19 +97,28 @@ class Real(Space):
 
 
 class Integer(Space):
-    """Integers from low to high, both included. Bounds may be arrays."""
+    """Integers from low to high, both included. Bounds may be arrays.
+
+    With a `step`, the values are low, low + step, and so on. With `log=True` the search is over their logarithm.
+    """
 
     kind = "integer"
 
     low: Any = static()
     high: Any = static()
     shape: Any = static(())
+    step: int | None = static(None)
+    log: bool = static(False)
 
     def __post_init__(self) -> None:
         low, high = _whole_numbers("Integer.low", self.low), _whole_numbers("Integer.high", self.high)
-        self._set(low=_hashable(low), high=_hashable(high), shape=_shape_of("Integer", self.shape, low, high))
+        self._set(low=hashable(low), high=hashable(high), shape=_shape_of("Integer", self.shape, low, high))
         if np.any(low > high):
             raise ValueError(f"Integer needs low ≤ high, got low={low}, high={high}")
+        self._set(step=None if self.step is None else check_count("Integer.step", self.step))
+        self._set(log=check_choice("Integer.log", self.log, options=(False, True)))
+        if self.log and (self.step or np.any(low < 1)):
+            raise ValueError(f"Integer(log=True) needs bounds above 0, and no step, got {self}")
 
     def decode(self, variables: Array) -> Array:
         return super().decode(variables).astype(int)
@@ -113,7 +131,10 @@ class Integer(Space):
 
 
 class Categorical(Space):
-    """Unordered levels. The objective receives an index if `levels` is a count, or the value if it lists numbers."""
+    """Unordered levels. The objective receives an index if `levels` is a count, or else one of the listed values.
+
+    Values other than numbers, such as texts, are for a host objective.
+    """
 
     kind = "categorical"
 
@@ -122,15 +143,22 @@ class Categorical(Space):
     dtype: str = static(init=False)  # (1, 2) equals (1.0, 2.0), yet they must not share a program
 
     def __post_init__(self) -> None:
-        values = np.asarray(self.levels)
-        if values.ndim == 0:
-            self._set(levels=check_count("Categorical.levels", self.levels), dtype="int")
-        elif values.ndim == 1 and values.size and values.dtype.kind in "biuf" and not np.isnan(values).any():
-            self._set(levels=_hashable(values), dtype=type(values[0].item()).__name__)
+        levels = self.levels.tolist() if hasattr(self.levels, "tolist") and not is_traced(self.levels) else self.levels
+        if isinstance(levels, int | float):
+            self._set(levels=check_count("Categorical.levels", levels), dtype="int")
+        elif not isinstance(levels, list | tuple | range) or not levels:
+            raise refusal("Categorical.levels", self.levels, "a count or a list of values")
+        elif all(
+            isinstance(level, int | float | np.number | np.bool | Array) and not np.ndim(level) for level in levels
+        ):
+            values = np.asarray(levels)
+            if values.dtype.kind not in "biuf" or np.isnan(values).any():
+                raise refusal("Categorical.levels", self.levels, "real numbers other than NaN")
+            self._set(levels=hashable(values), dtype=type(values[0].item()).__name__)
             if self.dtype == "int":
                 _whole_numbers("Categorical.levels", self.levels)
         else:
-            raise refusal("Categorical.levels", self.levels, "a count or a list of numbers")
+            self._set(levels=Labels(levels), dtype="object")
         self._set(shape=_shape_of("Categorical", self.shape))
 
     @property
@@ -138,19 +166,24 @@ class Categorical(Space):
         """The number of levels."""
         return self.levels if isinstance(self.levels, int) else len(self.levels)
 
+    @property
+    def is_indexed(self) -> bool:
+        """Whether arrays hold a level's index, and not its value."""
+        return isinstance(self.levels, int | Labels)
+
     def decode(self, variables: Array) -> Array:
         index = super().decode(variables)
-        return index.astype(int) if isinstance(self.levels, int) else jnp.asarray(self.levels)[index]
+        return index.astype(int) if self.is_indexed else jnp.asarray(self.levels)[index]
 
     def encode(self, value: Array) -> Array:
-        if not isinstance(self.levels, int):
+        if not self.is_indexed:
             levels = jnp.asarray(self.levels)
             value = jnp.vectorize(lambda one: jnp.argmax(one == levels))(value.astype(levels.dtype))
         return super().encode(value).astype(jnp.int32)
 
     def contains(self, value: np.ndarray) -> np.ndarray:
-        if isinstance(self.levels, int):
-            return Integer(0, self.levels - 1).contains(value)
+        if self.is_indexed:
+            return Integer(0, self.count - 1).contains(value)
         dtype = jnp.result_type(float) if self.dtype == "float" else None
         return np.isin(np.asarray(value, dtype), np.asarray(self.levels, dtype))
 
@@ -217,9 +250,11 @@ class PartlyFixed(Space):
         """The space as it is, if no variable is fixed."""
         if isinstance(space, Categorical) and space.count == 1:
             return PartlyFixed(space, None, bytes(space.size))
+        if not isinstance(space, Real | Integer):
+            return space
         names = [name for name in ("low", "high", "scale") if getattr(space, name, None) is not None]
         fields = {name: getattr(space, name) for name in names}
-        if not fields or any(map(is_traced, fields.values())) or np.all(np.less(space.low, space.high)):
+        if any(map(is_traced, fields.values())) or np.all(np.less(space.low, space.high)):
             return space
         is_free = np.broadcast_to(np.less(space.low, space.high), space.shape)
         fields = {name: np.broadcast_to(value, space.shape)[is_free] for name, value in fields.items()}
@@ -321,8 +356,9 @@ def _shape_of(name: str, shape: Any, *bounds: Any) -> tuple[int, ...]:
 
 
 def _summarize(mask: np.ndarray) -> Any:
-    return bool(mask.all()) if mask.all() == mask.any() else _hashable(mask)
+    return bool(mask.all()) if mask.all() == mask.any() else hashable(mask)
 
 
-def _hashable(array: np.ndarray) -> Any:
-    return tuple(map(_hashable, array)) if array.ndim else array.item()
+def hashable(array: np.ndarray) -> Any:
+    """As nested tuples, for a static field."""
+    return tuple(map(hashable, array)) if array.ndim else array.item()

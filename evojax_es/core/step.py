@@ -61,8 +61,8 @@ def ask_for_all(algorithm: "Algorithm", state: State) -> State:
     return state.replace(asked=state.asked.replace(variables=written_out(state.asked.variables)))
 
 
-def tell(algorithm: "Algorithm", state: State, score: Score) -> State:
-    """The state that has learned their scores."""
+def tell(algorithm: "Algorithm", state: State, score: Score, counted: Array | None = None) -> State:
+    """The state that has learned their scores. The `counted` rows cost an evaluation: by default, the live ones."""
     assert state.asked is not None
     task, evaluated = state.task, Population(state.asked.variables, score.only(state.live))
     offspring = task.for_algorithm(evaluated)
@@ -70,7 +70,7 @@ def tell(algorithm: "Algorithm", state: State, score: Score) -> State:
     answer = algorithm.report(task, search, evaluated, state.answer)
     if task.keeps_best:
         search = algorithm.steer(task, search, offspring, task.for_algorithm(answer))
-    counts = count(state.counts, score, state.live, generations=1)
+    counts = count(state.counts, score, state.live if counted is None else counted, generations=1)
     return state.replace(search=search, answer=answer, counts=counts, asked=None)
 
 

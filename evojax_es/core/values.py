@@ -10,6 +10,7 @@ from jax import Array
 
 from evojax_es.core.comparison import Evaluation
 from evojax_es.core.extras import blank
+from evojax_es.core.names import of_leaves
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -60,9 +61,18 @@ def join(chunks: Sequence[Evaluation]) -> Evaluation:
     """One batch. A chunk that failed as a whole need not have the form of the others."""
     model = next((chunk for chunk in chunks if np.isfinite(chunk.objectives).any()), chunks[0])
 
+    def sizes(chunk: Evaluation) -> dict[str, int]:
+        return dict(zip(of_leaves(chunk, ""), (leaf[0].size for leaf in jax.tree.leaves(chunk)), strict=True))
+
     def formed(chunk: Evaluation) -> Evaluation:
-        is_usual = np.isfinite(chunk.objectives).any() or _form(chunk, axes=1) == _form(model, axes=1)
-        return chunk if is_usual else _failure_like(model, (len(chunk.objectives),))
+        if _form(chunk, axes=1) == _form(model, axes=1):
+            return chunk
+        if not np.isfinite(chunk.objectives).any():
+            return _failure_like(model, (len(chunk.objectives),))
+        if sizes(chunk) != sizes(model):
+            raise ValueError(f"the values must keep their names and sizes {sizes(model)}, got {sizes(chunk)}")
+        # A number, and a list of one, are the same.
+        return jax.tree.map(lambda array, usual: array.reshape(-1, *usual.shape[1:]), chunk, model)
 
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *map(formed, chunks))
 

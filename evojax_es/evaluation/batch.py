@@ -15,6 +15,7 @@ from evojax_es.core.problem import Problem, received
 from evojax_es.evaluation import precision
 from evojax_es.evaluation.compiled import TracedProblem, trace_objective
 from evojax_es.evaluation.host import HostEvaluator
+from evojax_es.evaluation.processes import executor_for
 from evojax_es_kernels import platform, random
 
 
@@ -28,7 +29,8 @@ def evaluate(problem: Problem, x: Any, key: Array | None, executor: Executor | N
     layout = Layout.of(problem.space)
     arrays = points.check_batch(layout, x, "x")
     if problem.host:
-        values = HostEvaluator(problem, layout, executor)(jax.device_get(arrays), key, problem.carry)
+        with executor_for([problem], None, executor) as pool:
+            values = HostEvaluator(problem, layout, pool)(jax.device_get(arrays), key, problem.carry)
     elif platform.is_tracing():
         if problem.precision == 64:
             precision.check_can_be_had(64)

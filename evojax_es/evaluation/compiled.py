@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -60,11 +60,10 @@ class Evaluator(Node):
     def __call__(self, layout: Layout, request: Request) -> Evaluation:
         """The values of the candidates, with a row for each."""
         variables, words, carry = request
-        size = self.rows_at_once(len(variables))
-        score: Callable[..., Any] = Partial(Evaluator._of_variables, self, layout, words, carry)
+        size, score = self.rows_at_once(len(variables)), Partial(Evaluator._of_variables, self, layout, words, carry)
         if not isinstance(variables, Lazy):
             return chunks.mapped(score, variables, size, self.mesh)
-        chunk = variables.chunk
+        chunk: Any = variables.chunk
         if variables.factored and 0 in self.objectives:
             score, chunk = Partial(Evaluator._of_factored, self, layout, words, carry), variables.factored
         of_a_chunk = Partial(lambda score, chunk, index: score(chunk(index, size)), score, chunk)

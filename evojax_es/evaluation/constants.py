@@ -7,6 +7,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from evojax_es.core.arrays import as_numpy, is_key, is_readable
+from evojax_es.core.lattice import Lattice
 from evojax_es.core.layout import Layout
 from evojax_es.core.resolution import EXACT_WHOLES, Doubt, has_few_values
 from evojax_es.core.spaces import Categorical, Integer, PartlyFixed
@@ -67,11 +68,10 @@ def _doubts_about_growth(objective: Traced, layout: Layout) -> Iterator[Doubt]:
 
 def _size_of(space: Any) -> Size | None:
     space = space.whole if isinstance(space, PartlyFixed) else space
-    if not isinstance(space, Integer | Categorical):
+    is_a_range = isinstance(space, Integer) or (isinstance(space, Lattice) and space.is_whole)
+    if not (is_a_range or isinstance(space, Categorical)):
         return None
-    values = np.abs(
-        np.hstack([np.ravel(space.low), np.ravel(space.high)]) if isinstance(space, Integer) else space.levels
-    )
+    values = np.abs(np.hstack([np.ravel(space.low), np.ravel(space.high)]) if is_a_range else space.levels)
     return Size(peak := float(values.max()), peak) if np.all(values == np.round(values)) else None
 
 

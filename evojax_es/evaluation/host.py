@@ -1,9 +1,12 @@
 """Evaluating any Python function, on NumPy values."""
 
+import concurrent.futures
 import functools
-from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, NamedTuple
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,31 +19,89 @@ from evojax_es.core.layout import Layout
 from evojax_es.core.problem import Problem, check_rows
 from evojax_es.core.values import as_evaluation, join, widen_failures
 from evojax_es.evaluation import carries, workers
+from evojax_es.evaluation.processes import Failure, Processes
 from evojax_es_kernels import random
 
+# From `Layout.decode`, with a row for each candidate.
+Columns = Sequence[np.ndarray | None]
+# The rows of one call of the objective, and what it gave.
+Part = tuple[range, Any]
 
-class HostEvaluator(NamedTuple):
+_log = logging.getLogger("evojax_es")
+
+
+class HostEvaluator:
     """A host objective. Its candidates, or if batched its chunks, go side by side through the executor."""
 
-    problem: Problem
-    layout: Layout
-    executor: Executor | None
+    def __init__(self, problem: Problem, layout: Layout, executor: Any) -> None:
+        self.problem, self.layout, self.executor = problem, layout, executor
+        self._is_local = executor is None or isinstance(executor, ThreadPoolExecutor)
+        self._objectives = problem.declared_count
+        self._constants = self._sent([space.value if space.kind == "fixed" else None for space in layout.spaces])
+        self._is_searched = [space.kind != "fixed" for space in layout.spaces]
+        self._kinds_of_failure: set[str] = set()
+        self.some_aux: Any = None  # of any run, for its structure
 
-    def __call__(self, columns: Sequence[np.ndarray | None], key: Array | None, carry: Any) -> Evaluation:
-        """The values of a batch from `Layout.decode`, with a row for each candidate."""
-        problem, rows = self.problem, len(next(column for column in columns if column is not None))
+    def __call__(self, columns: Columns, key: Array | None, carry: Any) -> Evaluation:
+        """The values of a batch, with a row for each candidate."""
+        parts: list[Part] = []
+        self.evaluate(columns, key, carry, parts.append)
+        return self.joined(parts)
+
+    def evaluate(self, columns: Columns, key: Array | None, carry: Any, keep: Callable[[Part], None]) -> None:
+        """Hand `keep` each part as it ends, also those that were under way when another raised an exception."""
+        problem = self.problem
         # Copies, so that an objective may write to its argument.
-        copies = [None if s.kind == "fixed" else np.array(c) for s, c in zip(self.layout.spaces, columns, strict=True)]
+        copies = [np.array(one) if is_ours else None for one, is_ours in zip(columns, self._is_searched, strict=True)]
         keywords = problem.keywords(self._key(key) if key is not None and problem.stochastic else None, carry)
         args, keywords = self._sent((problem.args, keywords))
-        call = functools.partial(_call, problem.objective, args, keywords, problem.names)
-        chunks = [slice(start, start + (problem.chunk or rows)) for start in range(0, rows, problem.chunk or rows)]
-        values = (self._batched if problem.batched else self._one_by_one)(call, copies, range(rows), chunks)
-        return widen_failures(values, problem.declared_count)
+        call = functools.partial(_call, problem.objective, args, keywords, problem.names, problem.catch)
+        tasks = list((self._chunks if problem.batched else self._candidates)(copies, range(row_count(copies))))
+        if self.executor is None:
+            for rows, x in tasks:
+                keep((rows, self._checked(rows, call(x))))
+            return
+        if isinstance(self.executor, Processes):
+            submit = self.executor.submitter(call, problem.timeout)
+        else:
+            submit = functools.partial(self.executor.submit, call if self._is_local else workers.guarded(call))
+        at_once = len(tasks) if problem.batched else problem.chunk or len(tasks)
+        for start in range(0, len(tasks), at_once):
+            self._collect({submit(x): rows for rows, x in tasks[start : start + at_once]}, keep)
 
-    @property
-    def _is_local(self) -> bool:
-        return self.executor is None or isinstance(self.executor, ThreadPoolExecutor)
+    def _collect(self, futures: dict[Future[Any], range], keep: Callable[[Part], None]) -> None:
+        try:
+            for future in concurrent.futures.as_completed(list(futures)):
+                keep((rows := futures.pop(future), self._checked(rows, future.result())))
+        except Exception:
+            for future in concurrent.futures.as_completed([future for future in futures if not future.cancel()]):
+                if future.exception() is None:
+                    keep((futures[future], self._checked(futures[future], future.result())))
+            raise
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def _checked(self, rows: range, value: Any) -> Any:
+        if type(value) is Failure:
+            is_news = value.kind not in self._kinds_of_failure
+            self._kinds_of_failure.add(value.kind)
+            _log.log(logging.WARNING if is_news else logging.INFO, "A design failed, since %s: %s", *value)
+            value = np.full(len(rows), math.nan) if self.problem.batched else math.nan
+        if self.problem.batched:
+            check_rows(value := as_evaluation(value), len(rows))
+        return value
+
+    def joined(self, parts: Sequence[Part]) -> Evaluation:
+        """Their values as one batch, in the order of their rows."""
+        values = [value for _, value in (sorted(parts, key=lambda part: part[0].start) if self.executor else parts)]
+        if self.problem.batched:
+            batch = join(values) if values[1:] else values[0]
+        else:
+            batch = Evaluation(np.array(values)) if set(map(type, values)) == {float} else as_evaluation(values)
+        if batch.aux is not None:
+            self.some_aux = batch.aux
+        return widen_failures(batch, self._objectives)
 
     def _key(self, key: Array) -> Any:
         """A raw key in NumPy, which seeds NumPy and `jax.random` alike, and which a worker reads without JAX."""
@@ -53,31 +114,24 @@ class HostEvaluator(NamedTuple):
     def _sent(self, tree: Any) -> Any:
         return tree if self._is_local else workers.without_jax_arrays(tree)
 
-    def _map(self, function: Any, inputs: Sequence[Any]) -> list[Any]:
-        function = function if self._is_local else workers.guarded(function)
-        return list((self.executor.map if self.executor else map)(function, inputs))
+    def _candidates(self, columns: list[Any], rows: range) -> Iterator[Part]:
+        form, constants = (
+            self.layout.form,
+            iter(c for c, one in zip(self._constants, columns, strict=True) if one is None),
+        )
+        leaves = form.labelled(form.leaves(columns))
+        cells = [[next(constants)] * len(rows) if leaf is None else list(leaf) for leaf in leaves]
+        return ((rows[i : i + 1], form.structure.unflatten(row)) for i, row in enumerate(zip(*cells, strict=True)))
 
-    def _one_by_one(self, call: Any, columns: list[Any], rows: range, chunks: list[slice]) -> Evaluation:
-        form = self.layout.form
-        constants = iter(self._sent([space.value for space in self.layout.spaces if space.kind == "fixed"]))
-        leaves = [[next(constants)] * len(rows) if leaf is None else list(leaf) for leaf in form.leaves(columns)]
-        candidates = [form.structure.unflatten(row) for row in zip(*leaves, strict=True)]
-        values = [value for chunk in chunks for value in self._map(call, candidates[chunk])]
-        return Evaluation(np.array(values)) if all(isinstance(one, float) for one in values) else as_evaluation(values)
-
-    def _batched(self, call: Any, columns: list[Any], rows: range, chunks: list[slice]) -> Evaluation:
-        def batch(chunk: slice) -> Any:
-            return self.layout.assemble(
-                [
-                    column[chunk] if column is not None else _repeated(space.value, len(rows[chunk]))
-                    for space, column in zip(self.layout.spaces, columns, strict=True)
-                ]
-            )
-
-        parts = [as_evaluation(part) for part in self._map(call, [batch(chunk) for chunk in chunks])]
-        for part, chunk in zip(parts, chunks, strict=True):
-            check_rows(part, len(rows[chunk]))
-        return join(parts) if parts[1:] else parts[0]
+    def _chunks(self, columns: list[Any], rows: range) -> Iterator[Part]:
+        shares = self.executor.count if isinstance(self.executor, Processes) else 1
+        size = self.problem.chunk or -(-len(rows) // shares)
+        for chunk in (rows[start : start + size] for start in rows[::size]):
+            arrays = [
+                column[chunk.start : chunk.stop] if column is not None else _repeated(constant, len(chunk))
+                for constant, column in zip(self._constants, columns, strict=True)
+            ]
+            yield chunk, self.layout.assemble(arrays)
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
         """The carry after a generation. A failed candidate may have no `aux`, so it is left out."""
@@ -89,13 +143,26 @@ class HostEvaluator(NamedTuple):
         return carries.updated(self.problem, copy, aux) if is_valid.any() else carry
 
 
+def row_count(columns: Columns) -> int:
+    """The number of candidates."""
+    return len(next(column for column in columns if column is not None))
+
+
+def rows_of(columns: Columns, rows: Any) -> list[Any]:
+    """These candidates."""
+    return [None if column is None else column[rows] for column in columns]
+
+
 def _repeated(value: Any, rows: int) -> Any:
     return np.broadcast_to(value, (rows, *value.shape)) if hasattr(value, "shape") else None
 
 
-def _call(objective: Any, args: Sequence[Any], keywords: dict[str, Any], names: Any, x: Any) -> Any:
+def _call(objective: Any, args: Sequence[Any], keywords: dict[str, Any], names: Any, catch: Any, x: Any) -> Any:
     try:
-        value = objective(x, *args, **keywords)
+        try:
+            value = objective(x, *args, **keywords)
+        except catch as error:
+            return Failure(f"the objective raised {type(error).__name__}", f"{error}, at x = {x!r}")
         # The usual values go the short way, since this runs for every candidate.
         if isinstance(value, float | int | np.integer | np.floating):
             return float(value)

@@ -72,6 +72,7 @@ def conclude(algorithm: Algorithm, job: Job, seed_words: Array, runs: Runs) -> R
         state=state.replace(task=task.replace(mesh=None)),
         history=_history(job, runs),
         carry=state.carry,
+        stochastic=task.stochastic,
         **task.extras.assemble(score.extras) if task.extras and score.extras else {},
     )
 

@@ -41,10 +41,12 @@ def request_of(job: Job, asked: State) -> Request:
     return request_for(job, asked.asked.variables, asked.key, asked.carry)
 
 
-def tell(phase: Algorithm, job: Job, progress: Progress, asked: State, values: Evaluation, carry: Any) -> Progress:
+def tell(
+    phase: Algorithm, job: Job, progress: Progress, asked: State, values: Evaluation, carry: Any, counted: Any = None
+) -> Progress:
     """The run that has learned those values."""
     score = job.task.score(values, phase.batch_size)
-    state = step.tell(phase, asked, score).replace(carry=carry)
+    state = step.tell(phase, asked, score, counted).replace(carry=carry)
     if job.keeps_clear:
         state = state.replace(answer=where(_is_no_gain(job, asked.answer, state.answer), asked.answer, state.answer))
     goes_on = state.live.any() | (not phase.ends_when_idle)

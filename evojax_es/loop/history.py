@@ -59,6 +59,9 @@ def length(last: Array) -> Array:
     return (last >> doublings) + 1 + (last >> doublings << doublings < last).astype(jnp.int32)
 
 
+OF_THE_OBJECTIVES = ("best", "mean", "running_mean")
+
+
 class History(Node):
     """At most 256 generations, evenly spaced, with the first and the last.
 
@@ -75,6 +78,11 @@ class History(Node):
         """What the history calls an algorithm's reading, so that it hides nothing."""
         is_taken = hasattr(cls, reading) or reading in ("counts", "values", "length", "running_mean")
         return f"algorithm.{reading}" if is_taken else reading
+
+    @property
+    def columns(self) -> list[str]:
+        """Its own, whose names `aux` cannot have."""
+        return ["generations", "evaluations", *self.values]
 
     @property
     def evaluations(self) -> Any:

@@ -1,27 +1,29 @@
 """What a run returns."""
 
-from typing import Any, Self
+__lazy_modules__ = ["pandas"]
+
+from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 from jax import Array
 
-from evojax_es.core import uint64
+from evojax_es.core import names, uint64
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.arrays import by_path, map_arrays, on_host
+from evojax_es.core.arrays import map_arrays, on_host
+from evojax_es.core.comparison import Evaluation
 from evojax_es.core.fields import is_traced
 from evojax_es.core.form import Form
-from evojax_es.core.layout import Layout
 from evojax_es.core.node import Node, static
-from evojax_es.core.problem import Problem
-from evojax_es.core.spaces import FixedObject, Space
-from evojax_es.core.state import NO_MEAN, Counted, State
+from evojax_es.core.state import NO_MEAN, Counted
 from evojax_es.loop.history import History
+from evojax_es.loop.record import Record
 from evojax_es.loop.status import Status
-from evojax_es.storage import archive, templates
+from evojax_es.storage import archive
 
-_COUNTS = "evaluations", "generations", "failures"
-_TREES = "aux", "constraints", "equalities", "carry"
+COUNTS = "evaluations", "generations", "failures"
+TREES = "aux", "constraints", "equalities", "carry"
 
 
 class Result(Node, Counted):
@@ -49,6 +51,8 @@ class Result(Node, Counted):
     constraints: Any = None  # by name, if they have names
     equalities: Any = None
     carry: Any = None
+    record: Record | None = None
+    stochastic: bool = static(False)
     is_shared: bool = static(False)  # several hosts made it together, and each has it
 
     @property
@@ -85,18 +89,50 @@ class Result(Node, Counted):
         return " ".join(sentences)
 
     def front(self) -> tuple[Any, np.ndarray]:
-        """The `x` and `f` of the feasible non-dominated individuals, sorted by `f`, each `f` once."""
-        members = self.front_members()
-        arrays = [None if array is None else np.asarray(array)[members] for array in self.arrays]
-        return self.form.assemble(arrays), np.asarray(self.f)[members]
+        """The `x` and `f` of the feasible non-dominated designs, sorted by `f`, each `f` once.
 
-    def front_members(self) -> np.ndarray:
-        """Their rows, in `aux` and `constraints` too."""
-        self._need_plain("front()")
+        With a record and without noise they are of all that was evaluated, and else of the final individuals.
+        """
+        designs = self.answers()
         if self.on_front is None:
             raise ValueError("front() needs several objectives: for one, the answer is result.x and result.f")
-        members = np.flatnonzero(np.asarray(self.on_front))
-        return members[np.unique(np.asarray(self.f)[members], axis=0, return_index=True)[1]]
+        return self.form.assemble(designs.arrays), designs.values.objectives
+
+    def answers(self) -> Record:
+        """The designs of `front()`, or the best one, with their named constraints and their `aux`."""
+        self._need_plain("front()")
+        values = Evaluation(self.f, self.constraints, self.equalities, names.aux_leaves(self.aux) or None)
+        final = jax.tree.map(np.asarray, Record(self.arrays, values, np.zeros(np.shape(self.feasible), int)))
+        if self.on_front is None:
+            return final.take(None)
+        designs = final.take(np.asarray(self.on_front))
+        # Under noise the record's best would be its luckiest.
+        if self.record and not self.stochastic and len((recorded := self.record.front(self.maximize)).generation):
+            # A final individual may be from before the record began, or from after it was full.
+            designs = recorded.in_the_form_of(final).followed_by(designs).non_dominated(self.maximize)
+        return designs.take(np.unique(designs.values.objectives, axis=0, return_index=True)[1])
+
+    def whole_record(self) -> Record:
+        """The record, with the known designs first, or an error if there is none."""
+        self._need_plain("the record")
+        if self.record is None:
+            raise ValueError("this run kept no record of its evaluations: pass record=True")
+        return self.record.take(np.argsort(self.record.generation, kind="stable"))
+
+    def table(self) -> pd.DataFrame:
+        """A row for each recorded evaluation, and a column for each variable, objective, constraint and scalar `aux`.
+
+        Then come `feasible`, `failed`, and the `generation`, which is -1 for a design from `known=`.
+        """
+        return self.whole_record().table(self.form, self.names, self.maximize)
+
+    def plot(self, ax: Any = None) -> Any:
+        """`plots.evaluations`. Without a record, `plots.convergence`, or for several objectives `plots.fronts`."""
+        # Late, since the plots build on this module.
+        from evojax_es.study import plots
+
+        without_a_record = plots.convergence if self.on_front is None else plots.fronts
+        return (plots.evaluations if self.record else without_a_record)(self, ax=ax)
 
     def save(self, path: archive.FilePath) -> None:
         """Write the whole result to a file, which `load` opens."""
@@ -108,10 +144,16 @@ class Result(Node, Counted):
     def plain(self) -> dict[str, Any]:
         """The result as files hold it: by its public names, so that it opens whatever becomes of the classes."""
         history, entries = self.history, uint64.read(self.history.counts)
+        indexed, is_by_leaf = self.form._replace(labels=()), self.form.labels or self.record
         return {
-            **{name: getattr(self, name) for name in ("x", "f", "feasible", "violation", "on_front", "seed", *_COUNTS)},
-            "mean": None if self.mean_arrays is None else self.mean,
-            **self._trees(),
+            **{name: getattr(self, name) for name in ("f", "feasible", "violation", "on_front", "seed", *COUNTS)},
+            "x": indexed.assemble(self.arrays),
+            "mean": self.mean_arrays and indexed.assemble(self.mean_arrays),
+            "leaves": self.form.numbered() if is_by_leaf else None,
+            "labels": [labels and labels.plain() for labels in self.form.labels],
+            "record": self.record and self.record._replace(arrays=self.form.leaves(self.record.arrays)).plain(),
+            "stochastic": self.stochastic,
+            **self.trees(),
             "maximize": self.maximize,
             "names": self.names,
             "status": self.status_code,
@@ -121,40 +163,9 @@ class Result(Node, Counted):
             "state": self.state,
         }
 
-    def _trees(self) -> dict[str, Any]:
+    def trees(self) -> dict[str, Any]:
         """What has a structure of the user's, apart from `x`."""
-        return {name: getattr(self, name) for name in _TREES} | {"history_aux": self.history.aux_means}
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any], like: Any = None) -> Self:
-        """The inverse of `plain`, with `like` as in `load`."""
-        x, mean, state, algorithm = (plain[name] for name in ("x", "mean", "state", "algorithm"))
-        trees = {name: plain[name] for name in (*_TREES, "history_aux")}
-        if isinstance(like, Result):
-            theirs = like._trees()
-            trees = {name: tree if tree is None else templates.fill(theirs[name], tree) for name, tree in trees.items()}
-            algorithm = jax.tree.map_with_path(lambda path, _: _at(plain["algorithm"], path), like.algorithm)
-        if isinstance(like, Result | State):
-            state = templates.fill_state(like.state if isinstance(like, Result) else like, state)
-        if like is not None:
-            template = _candidate_of(like)
-            x, mean = (None if point is None else templates.fill(template, point) for point in (x, mean))
-        leaves, structure = jax.tree.flatten(x)
-        history = dict(plain["history"])
-        entries = uint64.of_array(np.stack([history.pop(name) for name in _COUNTS[:2]], axis=-1))
-        return cls(
-            arrays=_arrays(leaves),
-            mean_arrays=None if mean is None else _arrays(jax.tree.leaves(mean)),
-            **{name: plain[name] for name in ("f", "feasible", "violation", "on_front", "maximize", "names")},
-            **{name: trees[name] for name in _TREES},
-            status_code=plain["status"],
-            seed_words=uint64.of_array(plain["seed"]),
-            counts=uint64.of_array(np.stack([plain[name] for name in _COUNTS], axis=-1)),
-            algorithm=algorithm,
-            state=state,
-            history=History(entries, history, plain["history_length"], trees["history_aux"]),
-            form=Form(structure, tuple(None if hasattr(leaf, "dtype") else leaf for leaf in leaves)),
-        )
+        return {name: getattr(self, name) for name in TREES} | {"history_aux": self.history.aux_means}
 
     @property
     def _is_plain(self) -> bool:
@@ -175,31 +186,7 @@ class Result(Node, Counted):
         return f"Result({answer}, evaluations={self.evaluations}{failures}, status={self.status!s})"
 
 
-def _arrays(leaves: list[Any]) -> list[Any]:
-    return [leaf if hasattr(leaf, "dtype") else None for leaf in leaves]
-
-
 def _fields_of(algorithm: Any) -> Any:
     if not isinstance(algorithm, Algorithm):
         return algorithm
     return {"name": type(algorithm).__name__} | {name: _fields_of(value) for name, value in vars(algorithm).items()}
-
-
-def _at(fields: Any, path: tuple[Any, ...]) -> Any:
-    """The leaf at this path of an algorithm, among its stored fields."""
-    if len(path) > 1 and "name" not in fields[path[0].name]:
-        return by_path(fields[path[0].name])[jax.tree_util.keystr(path[1:])]
-    return _at(fields[path[0].name], path[1:]) if path else fields
-
-
-def _candidate_of(like: Any) -> Any:
-    if isinstance(like, Result):
-        like = like.state if isinstance(like.state, State) else like.x
-    if not isinstance(like, State | Problem):
-        return like
-    layout = like.task.layout if isinstance(like, State) else Layout.of(like.space)
-    return layout.assemble([None if isinstance(s, FixedObject) else _blank(s) for s in layout.spaces])
-
-
-def _blank(space: Space) -> np.ndarray:
-    return np.broadcast_to(0, () if space.kind == "fixed" else space.value_shape)

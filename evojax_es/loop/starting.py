@@ -50,15 +50,18 @@ def _are_equal(old: Any, new: Any) -> Array:
     return jnp.array(jax.tree.leaves(jax.tree.map(equal, old, new)), bool).all()
 
 
-def begin(algorithm: Algorithm, job: Job, words: Array, request: Request, values: Evaluation) -> Runs:
-    """The run that has learned their values."""
+def begin(
+    algorithm: Algorithm, job: Job, words: Array, request: Request, values: Evaluation, counted: Any = None
+) -> Runs:
+    """The run that has learned their values. The `counted` rows cost an evaluation: by default, all."""
     phase, rows = algorithm.phase(0), len(request.variables)
     population, told = Population(request.variables, job.task.score(values, rows)), jnp.ones(rows, bool)
+    counted = told if counted is None else counted
     if job.earlier is None:
-        state = step.begin(phase, job.task, words, population, told, step.prepare(phase, job.task, words))
+        state = step.begin(phase, job.task, words, population, counted, step.prepare(phase, job.task, words))
     else:
         search, answer = _rescored(job, job.earlier, population)
-        counts = step.count(jnp.zeros((3, 2), jnp.uint32), population.score, told, generations=0)
+        counts = step.count(jnp.zeros((3, 2), jnp.uint32), population.score, counted, generations=0)
         state = State(words, job.task, search, answer, counts, told)
     state = state.replace(carry=request.carry)
     progress = generation.observe(

@@ -23,6 +23,8 @@ class Status(enum.IntEnum):
     INTERRUPTED = 11
     ROUNDING = 12
     CALLBACK = 13
+    USED_UP = 14
+    REPEATING = 15
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -48,6 +50,8 @@ _MESSAGES = {
     Status.CONVERGED: "The search converged: nothing improved in its second half. To do better, try other seeds.",
     Status.INTERRUPTED: "The run was interrupted. With a checkpoint, the same call goes on from here.",
     Status.CALLBACK: "The callback stopped the run.",
+    Status.USED_UP: "The space is used up: every design in it has been evaluated.",
+    Status.REPEATING: "The search kept proposing designs that it had evaluated. To do better, try other seeds.",
     Status.ROUNDING: "The search ended on rounding: the objective varies too little for its size to show in 32 bits. "
     "Take its constant part out, or pass precision=64 to Problem.",
 }

@@ -18,6 +18,7 @@ from evojax_es.loop import lockstep, tracking
 from evojax_es.loop.budget import ENDLESS
 from evojax_es.loop.evaluators import Evaluators
 from evojax_es.loop.job import Job, Runs
+from evojax_es.loop.record import Record
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
 from evojax_es.running import hosts
@@ -51,7 +52,7 @@ class Block:
         self.result: Result | None = None
         self.seconds_spent = 0.0
         self.sharers = 1  # the blocks that use the device's memory at one time
-        self.probes: Any = None  # a checkpoint's, which are told of what a host objective evaluates
+        self.ownership: Any = None  # of the checkpoint, which is told of what a host objective evaluates
         self.is_halted = False  # by the callback
         self.tracker: Traced | None = None
         self.own_data: dict[int, Any] | None = None  # each run's, if they are on several problems
@@ -84,6 +85,9 @@ class Block:
     def expect(self, extras: Extras | None) -> None:
         """Make room for a host objective's extras, whose form was not known when the job was made."""
         self.job = self.setup.with_earlier(self.algorithm, self.job.replace(task=self.job.task.replace(extras=extras)))
+
+    def take_up(self, record: Record | None, generations: int) -> None:
+        """Go on with a stored record, of which so many generations are whole."""
 
     def prepare(self) -> None:
         """Have its first programs compiled while other blocks run, where that can be done."""

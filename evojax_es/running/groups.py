@@ -51,7 +51,9 @@ def of_each_problem(setups: Sequence[Setup], algorithms: Sequence[Algorithm]) ->
 def is_plain(group: Group) -> bool:
     """Whether the objective is only ever mapped over whole candidates, wherever the block is."""
     problem, algorithm = group.setup.problem, group.algorithm
-    if problem.host or problem.batched or problem.update or group.setup.users_mesh or algorithm.closing_phases:
+    if group.setup.returns_each_generation or group.setup.users_mesh:
+        return False
+    if problem.batched or problem.update or algorithm.closing_phases:
         return False
     phases = map(algorithm.phase, range(algorithm.stages[-1].stop))
     return not any(phase.refines or phase.is_lazy(group.job.task) for phase in phases)

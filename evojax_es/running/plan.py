@@ -17,7 +17,7 @@ from evojax_es.running.block import Block
 from evojax_es.running.checkpoints import records
 from evojax_es.running.compiled import CompiledBlock
 from evojax_es.running.groups import Group
-from evojax_es.running.host import HostBlock
+from evojax_es.running.host import HostBlock, RecordingBlock
 from evojax_es.running.programs import Need, signature
 from evojax_es.running.setup import Setup
 from evojax_es_kernels import platform
@@ -39,6 +39,8 @@ class Plan:
     ) -> None:
         self.setups, self.algorithms, self.seeds, self._runs_per_program = setups, algorithms, seeds, runs_per_program
         self.setup = narrowest(setups)
+        for setup in setups:
+            setup.runs = len(algorithms) * len(seeds)
         self._groups = groups.of_each_problem(setups, algorithms)
         for group in self._groups:
             shares = group.setup.mesh.size if group.setup.mesh and group.algorithm.spreads else 1
@@ -67,7 +69,7 @@ class Plan:
     def block(self, places: np.ndarray, padded: int) -> Block:
         """The runs at these places, which share a program."""
         group = self._groups[index := self._group_of[places[0, 0]]]
-        kind = self._kinds.get(index, HostBlock if group.setup.problem.host else CompiledBlock)
+        kind = self._kinds.get(index, _kind_for(group.setup))
         block = kind(group.setup, group.job, self.algorithms, self.seeds, places, padded)
         block.own_data = group.own_data(places[block.rows, 0])
         if isinstance(block, alternating.AlternatingBlock):
@@ -142,6 +144,10 @@ class Plan:
         return pieces
 
 
+def _kind_for(setup: Setup) -> type[Block]:
+    return HostBlock if setup.problem.host else RecordingBlock if setup.records else CompiledBlock
+
+
 def narrowest(setups: Sequence[Setup]) -> Setup:
     """The one that allows the fewest threads, which then holds for all."""
     return min(setups, key=lambda setup: len(setup.workers())) if setups[1:] else setups[0]
@@ -151,7 +157,7 @@ def _values(group: Group, bit_cost: float) -> int:
     """The 32-bit values in a run's candidates, and in its own data."""
     setup, algorithm, layout = group.setup, group.algorithm, group.setup.task.layout
     per_candidate = layout.count() - layout.count("bits") * (1 - bit_cost)
-    is_lazy = algorithm.phase(0).is_lazy(setup.task) and not setup.problem.host
+    is_lazy = algorithm.phase(0).is_lazy(setup.task) and not setup.returns_each_generation
     rows = min(algorithm.batch_size, lazy.rows_at_once(layout.count())) if is_lazy else algorithm.batch_size
     return max(1, int((rows + algorithm.initial_size) * per_candidate)) + (
         group.instances.values if group.instances else 0
@@ -160,7 +166,7 @@ def _values(group: Group, bit_cost: float) -> int:
 
 def _block_size(group: Group, runs: int, workers: int) -> int:
     setup = group.setup
-    if setup.problem.host or runs == 1:
+    if setup.returns_each_generation or runs == 1:
         return 1
     # A bit takes less room than a number: packed in the search, and a byte in an objective that takes booleans.
     is_packed = all(getattr(space, "packed", True) for space in setup.task.layout.spaces)

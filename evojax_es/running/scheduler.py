@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from evojax_es.evaluation.processes import Processes
 from evojax_es.loop.budget import ENDLESS
 from evojax_es.loop.job import Runs
 from evojax_es.loop.status import Status
@@ -128,7 +129,7 @@ class Scheduler:
 
     def _work(self, block: Block, until: int, device: Any, tick: Callable[[], None], alone: bool = False) -> None:
         block.sharers = 1 if alone else self._workers.count(device)
-        block.probes = self._ledger.ownerships[block.setup].probes if self._ledger else None
+        block.ownership = self._ledger.ownerships[block.setup] if self._ledger else None
         # The workers may be those of another problem.
         own = block.setup.devices and (device if device in block.setup.devices else block.setup.device)
         try:
@@ -212,6 +213,10 @@ class Scheduler:
                         exchanged_at = time.perf_counter()
             except BaseException as error:
                 self._stop.set()
+                # The threads hear of no signal, and would see their generations through, however long that takes.
+                for setup in self._plan.setups if isinstance(error, KeyboardInterrupt) else ():
+                    if isinstance(setup.executor, Processes):
+                        setup.executor.close()
                 pool.shutdown(cancel_futures=True)
                 if self._deals_blocks:
                     # Or the others would wait for ever. Once all have stopped, they share their last work.

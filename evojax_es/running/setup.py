@@ -14,24 +14,28 @@ import numpy as np
 
 from evojax_es.algorithms.auto.auto import Auto
 from evojax_es.algorithms.auto.resources import Resources, planned_resources
-from evojax_es.core import points
 from evojax_es.core.algorithm import Algorithm
-from evojax_es.core.fields import check_count, refusal
+from evojax_es.core.fields import check_choice, check_count, refusal
 from evojax_es.core.problem import Problem
 from evojax_es.core.task import Task
 from evojax_es.evaluation import precision, residence, sharding
 from evojax_es.evaluation.compiled import TracedProblem
 from evojax_es.evaluation.host import HostEvaluator
+from evojax_es.evaluation.processes import Processes
 from evojax_es.evaluation.tracing import Traced, unconverted
 from evojax_es.loop import tracking
 from evojax_es.loop.budget import ENDLESS, Budget
 from evojax_es.loop.job import Job, Runs
-from evojax_es.running import earlier
+from evojax_es.running import designs, earlier
 from evojax_es.running.checkpoints import format1
 from evojax_es.running.checkpoints.file import UNNAMED, Checkpoint
 from evojax_es.running.devices import chosen
 from evojax_es.running.programs import signature
+from evojax_es.running.recorder import Recorder
 from evojax_es_kernels import meshes, platform
+
+# Unless the user asks for a record. The numbers are those of all runs together: 800 MB.
+_MOST_VARIABLES_RECORDED, _MOST_NUMBERS_RECORDED = 10_000, 10**8
 
 Configurations = Sequence[tuple[Algorithm, dict[str, Any]]]  # each with the settings that tell it from the others
 
@@ -49,6 +53,7 @@ class Setup:
     task: Task
     objective: Any
     _wants_64_bits: bool
+    runs = 1  # of the whole call
 
     def __init__(
         self,
@@ -62,6 +67,9 @@ class Setup:
         every: int = 1,
         track: Callable[[Any], Any] | None = None,
         executor: Executor | None = None,
+        workers: int | None = None,
+        record: bool | None = None,
+        known: Any = None,
         devices: Any = None,
         checkpoint: Checkpoint | None = None,
         stored_as: str = UNNAMED,
@@ -69,6 +77,9 @@ class Setup:
         **stopping: Any,
     ) -> None:
         _check(problem, algorithms, executor, devices, stopping)
+        self._record = check_choice("record", record, options=(None, False, True))
+        _check_record(problem, self._record, known, state, devices)
+        self.worker_count = _worker_count(workers, executor)
         for name, function in (("callback", callback), ("track", track)):
             if function is not None and not callable(function):
                 raise refusal(name, function, "a function")
@@ -108,7 +119,9 @@ class Setup:
         if not self.configurations:
             configure(self.task)
         with self.context():
-            self.x0 = unconverted(points.check_start(problem.space, self.task.layout, x0))
+            self.x0 = unconverted(designs.starts(problem.space, self.task.layout, x0))
+            about = problem.space, self.task.layout, known, self.task.names, self.task.objectives
+            self.known = None if known is None else designs.Known.of(*about)
             self.carry = problem.first_carry()
         self.returns_numpy = problem.host or self.bits != precision.current()
         self.first_paces: dict[Any, float] = {}  # by program: later blocks start at the pace of the first
@@ -125,9 +138,30 @@ class Setup:
         """What `Auto` plans for. A checkpoint or a state keeps what it began with, whatever the budget is now."""
         if self.stored:
             return resources_in(self.stored)
-        workers = getattr(self.executor, "_max_workers", platform.cores()) if self.executor else 1
-        own = Resources(self.budget.evaluations, workers)
+        own = Resources(self.budget.evaluations, self.worker_count)
         return planned_resources(self.state.get(".task.planned_for"), otherwise=own) if self.state else own
+
+    @property
+    def records(self) -> bool:
+        """Whether the runs keep their evaluations."""
+        is_usual = self.problem.host and (self.task.layout.count() <= _MOST_VARIABLES_RECORDED or bool(self.known))
+        return is_usual if self._record is None else self._record
+
+    @property
+    def returns_each_generation(self) -> bool:
+        """To Python, so that runs cannot go in lockstep."""
+        return self.problem.host or self.records
+
+    @property
+    def keeps_a_store(self) -> bool:
+        """Beside a checkpoint. What depends on a carry is of no use but within its generation."""
+        return self.problem.host and self.records and not self.problem.update
+
+    def new_recorder(self) -> Recorder | None:
+        """For one run."""
+        most = math.inf if self._record or self.known else _MOST_NUMBERS_RECORDED / self.runs
+        spares_repeats = self.problem.host and not self.task.stochastic
+        return Recorder(most, spares_repeats, self.task.layout.designs) if self.records else None
 
     def with_args(self, problem: Problem, name: str) -> "Setup | None":
         """For a problem that differs in the values of its `args` alone, unless the checkpoint began it otherwise."""
@@ -176,7 +210,9 @@ class Setup:
             yield
 
     def _mesh_scope(self) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext() if platform.is_tracing() else jax.set_mesh(self.users_mesh)
+        # Setting none takes a tenth of a host objective's generation.
+        is_as_it_is = platform.is_tracing() or (self.users_mesh is None and jax.sharding.get_abstract_mesh().empty)
+        return contextlib.nullcontext() if is_as_it_is else jax.set_mesh(self.users_mesh)
 
     @property
     def device(self) -> Any:
@@ -212,13 +248,16 @@ class Setup:
         resolved = algorithm.resolve(self.task)
         if resolved.closing_phases and self.problem.host:
             raise ValueError("Polish needs gradients, which a host objective does not have")
+        if resolved.closing_phases and self.records:
+            raise ValueError("Polish evaluates within its own loop, so it can keep no record")
         return resolved.for_budget(self.planned(resolved))
 
     def first_rows(self, algorithm: Algorithm) -> int:
         """How many candidates a run begins with: the earlier answer, or the initial population with `x0`."""
         if self.state:
             return len(self.state[".answer.score.objectives"]) if self.task.has_front else 1
-        return max(algorithm.initial_size, len(jax.tree.leaves(self.x0)[0]) if self.x0 else 0)
+        given = len(jax.tree.leaves(self.x0)[0]) if self.x0 else 1
+        return max(algorithm.initial_size - len(self.known or ()), given)
 
     def planned(self, algorithm: Algorithm) -> int | None:
         """The most evaluations that a run can make, if that is known."""
@@ -273,6 +312,21 @@ def _released(problem: Problem, devices: Any, *others: Any) -> tuple[Any, ...]:
     return problem.replace(**changes) if changes else problem, *map(residence.released, others)
 
 
+def _worker_count(workers: int | None, executor: Any) -> int:
+    if isinstance(executor, Processes):
+        return executor.count
+    return int(workers or (getattr(executor, "_max_workers", platform.cores()) if executor else 1))
+
+
+def _check_record(problem: Problem, record: bool | None, known: Any, state: Any, devices: Any) -> None:
+    if record and devices is not None and not problem.host:
+        raise ValueError("a record is kept on the host in each generation, so record=True takes no devices")
+    if known is not None and not problem.host:
+        raise ValueError("known is for host=True: a JAX objective takes those designs as x0, and evaluates them again")
+    if known is not None and (state is not None or record is False):
+        raise ValueError("known starts a run and its record, so it goes with neither state nor record=False")
+
+
 def _check(problem: Any, algorithms: Sequence[Any], executor: Any, devices: Any, stopping: dict[str, Any]) -> None:
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem(objective, space), got {problem!r}")
@@ -282,12 +336,17 @@ def _check(problem: Any, algorithms: Sequence[Any], executor: Any, devices: Any,
         if not isinstance(algorithm, Algorithm | None):
             raise TypeError(f"algorithm must be an instance such as MMES(), got {algorithm!r}")
     if executor is not None and not problem.host:
-        raise ValueError("executor is for Problem(..., host=True): JAX evaluates other objectives as a batch")
-    if executor is not None and not hasattr(executor, "map"):
+        raise ValueError(
+            "workers and executor are for Problem(..., host=True): JAX evaluates other objectives as a batch"
+        )
+    if executor is not None and not isinstance(executor, Processes) and not hasattr(executor, "submit"):
         raise refusal("executor", executor, "a concurrent.futures executor")
+    if hasattr(executor, "get_executor"):
+        raise refusal("executor", executor, "a concurrent.futures executor, which client.get_executor() gives")
     if devices is not None and problem.host:
         raise ValueError("a host objective runs on the CPU, so it takes no devices: use executor")
     known = [field.name for field in dataclasses.fields(Budget)]
     if unknown := stopping.keys() - known:
-        options = ", ".join([*known, "x0, state, callback, every, track, devices, checkpoint, progress and executor"])
+        others = "x0, state, callback, every, track, devices, checkpoint, progress, executor, workers, record and known"
+        options = ", ".join([*known, others])
         raise TypeError(f"unknown option {min(unknown)!r}: the options are {options}")

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evojax_es.core import names
 from evojax_es.core.fields import check_choice
+from evojax_es.loop.history import OF_THE_OBJECTIVES
 from evojax_es.loop.status import Status
-from evojax_es.study import names
 from evojax_es.study.runs import Runs
 
-_NO_METRICS = (*names.OF_THE_OBJECTIVES, "violation")
+_NO_METRICS = (*OF_THE_OBJECTIVES, "violation")
 
 
 class Metric(NamedTuple):
@@ -30,7 +31,7 @@ def find(runs: Runs, name: str | None, maximize: Any = None) -> Metric | None:
             raise ValueError("maximize is the direction of a metric, so it needs metric=")
         return None
     histories = [results.history for _, results in runs.outcomes]
-    taken = {column for history in histories for column in names.in_history(history)}
+    taken = {column for history in histories for column in history.columns}
     logged = [
         {key: values for key, values in history.values.items() if key not in _NO_METRICS}
         | names.apart_from(taken, names.scalar_aux(history.aux, axes=2))

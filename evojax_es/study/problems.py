@@ -26,10 +26,10 @@ def checked_problems(problems: Mapping[Any, Any]) -> dict[str, Problem]:
 
 
 def options_for(problem: Problem, problems: Mapping[str, Problem], options: dict[str, Any]) -> dict[str, Any]:
-    """Among problems of both kinds, `executor` is for those on the host, and `devices` for the others."""
+    """Among problems of both kinds, `workers` and `executor` are for the host ones, and `devices` for the others."""
     if len(problems) == 1 or all(other.host == problem.host for other in problems.values()):
         return options
-    return options | {"devices" if problem.host else "executor": None}
+    return options | dict.fromkeys(["devices"] if problem.host else ["executor", "workers"])
 
 
 def set_up_all(problems: Mapping[str, Problem], set_up: Callable[[Problem, str], Setup]) -> list[Setup]:

@@ -6,13 +6,17 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evojax_es.core.fields import refusal
+from evojax_es.core.lattice import Lattice
 from evojax_es.core.spaces import Categorical, Integer, Real, Space
 
 # Each value of a static field compiles a program, so one, two, or more such ranges are thinned to so many values each.
 _STATIC_VALUES = (6, 3, 2)
+_MOST_LISTED = 2**16
 
 
 def halton(count: int, dimensions: int) -> np.ndarray:
@@ -103,12 +107,22 @@ def _axis(name: str, space: Space, role: Role, most: int) -> Axis:
         return Choices(range(space.levels) if isinstance(space.levels, int) else space.levels, is_ordered=False)
     if not np.isfinite([space.low, space.high]).all():
         raise refusal(f"the space of {name}", space, "bounded, to be sampled")
+    if isinstance(lattice := Lattice.around(space), Lattice):
+        return _of_a_lattice(lattice, role, most)
     if isinstance(space, Real) and not role.is_whole:
         interval = Interval(float(space.low), float(space.high), space.log)
         return Choices(sorted(set(interval.at(np.linspace(0, 1, most)))), True) if role.is_static else interval
     if not (values := range(math.ceil(space.low), math.floor(space.high) + 1)):
         raise refusal(f"the space of {name}", space, "a range with a whole number in it")
     return Choices(_thinned(values, most) if role.is_static and len(values) > most else values, is_ordered=True)
+
+
+def _of_a_lattice(lattice: Lattice, role: Role, most: int) -> Choices:
+    """A value of a logarithmic one is listed as often as its share of the logarithm asks."""
+    indices = np.linspace(0, lattice.last, min(lattice.last + 1, most if role.is_static else _MOST_LISTED)).round()
+    with jax.enable_x64(True):
+        values = lattice.decode(jnp.asarray(indices[:, None])).tolist()
+    return Choices(sorted(set(values)) if role.is_static else values, is_ordered=True)
 
 
 def _thinned(values: range, most: int) -> list[int]:

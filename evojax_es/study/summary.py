@@ -12,7 +12,8 @@ from evojax_es.study.metrics import Metric
 from evojax_es.study.runs import Runs
 
 # A run that ended for one of these reasons would have got no further with more evaluations.
-_ENDED_BY_ITSELF = (Status.TARGET, Status.PATIENCE, Status.EXHAUSTED, Status.FAILED, Status.FLAT, Status.DIVERGED)
+_ENDED_BY_ITSELF = [Status.TARGET, Status.PATIENCE, Status.EXHAUSTED, Status.FAILED, Status.FLAT, Status.DIVERGED]
+_ENDED_BY_ITSELF += [Status.USED_UP, Status.REPEATING]
 _NEARLY_EQUAL = 0.95
 # One generation's mean is noisy, so the means are averaged over this last share of the evaluations.
 _AVERAGED_SHARE = 0.1

@@ -3,6 +3,7 @@
 __lazy_modules__ = ["matplotlib.axes", "pandas"]
 
 import collections
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
@@ -19,7 +20,8 @@ from evojax_es.core.arrays import map_arrays
 from evojax_es.core.fields import refusal
 from evojax_es.core.node import describe
 from evojax_es.core.problem import Problem
-from evojax_es.loop.result import Result
+from evojax_es.evaluation.processes import executor_for
+from evojax_es.loop.opening import result_from
 from evojax_es.running import sharing
 from evojax_es.running.block import Outcome
 from evojax_es.running.checkpoints import file as checkpoint
@@ -110,7 +112,10 @@ def sweep_of_series(
     def is_shared(setups: list[Setup]) -> bool:
         return sharing.is_shared(narrowest(setups), is_a_sweep=True)
 
-    with checkpoint.opened(path, lambda: is_shared(problems.set_up_all(named, set_up))) as file:
+    with contextlib.ExitStack() as stack:
+        pool = executor_for(named.values(), options.get("workers"), options.get("executor"))
+        options = options | {"executor": stack.enter_context(pool)}
+        file = stack.enter_context(checkpoint.opened(path, lambda: is_shared(problems.set_up_all(named, set_up))))
         with_file = partial(set_up, file=file)
         setups = problems.set_up_all(naming.matched(named, file, with_file), with_file)
         earlier |= {setup.name: setup for setup in setups}
@@ -172,13 +177,13 @@ def load(path: archive.FilePath, like: Any = None) -> Any:
     if "map" in content:
         raise ValueError(f"{path} holds a self-organizing map, not runs: open it with es.som.load")
     if not (content.get("sweep") or content.get("study")):
-        return Result.from_plain(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
+        return result_from(map_arrays(lambda array: array[0, ...], content["blocks"][0]["result"]), like)
 
     def opened(places: np.ndarray, result: dict[str, Any]) -> Outcome:
         if "study" not in content or not isinstance(like, Mapping) or like.keys() < content["study"].keys():
-            return Outcome(places, Result.from_plain(result, like))
+            return Outcome(places, result_from(result, like))
         name = list(content["study"])[places[0, 0] // _configurations_each(content)]
-        return Outcome(places, Result.from_plain(result, like.get(name, like)))
+        return Outcome(places, result_from(result, like.get(name, like)))
 
     return _results(content, [opened(block["places"], block["result"]) for block in content["blocks"]])
 

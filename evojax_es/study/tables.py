@@ -3,15 +3,14 @@
 __lazy_modules__ = ["pandas"]
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from evojax_es.core import names
 from evojax_es.loop.result import Result
 from evojax_es.loop.status import Status
-from evojax_es.study import names
 from evojax_es.study.runs import Runs
 
 Settings = Mapping[str, Any]
@@ -73,22 +72,12 @@ def of_runs(runs: Runs, configurations: Sequence[Settings], seeds: np.ndarray) -
 
 def _extras(results: Result) -> names.Named:
     """For each of these runs, the answer's, or the mean over the front."""
+    columns = names.extras(results, failed=np.isinf(np.asarray(results.violation)))
     if results.on_front is None:
-        return names.extras(results, axes=1)
+        return columns
     on_front = np.asarray(results.on_front)
     with np.errstate(invalid="ignore"):
         return {
             name: np.sum(column.astype(float), axis=1, where=on_front) / on_front.sum(axis=1)
-            for name, column in names.extras(results, axes=2).items()
+            for name, column in columns.items()
         }
-
-
-def write_csv(table: Any, path: Path) -> None:
-    """For a spreadsheet, which takes text for a formula, a date or a number unless it starts with a letter."""
-
-    def as_text(cell: Any) -> Any:
-        return "'" + cell if isinstance(cell, str) and cell and not cell[0].isalpha() else cell
-
-    table = pd.DataFrame(table).rename(columns=as_text)
-    texts = table.select_dtypes(exclude=["number", "bool"])
-    table.assign(**{name: texts[name].map(as_text) for name in texts}).to_csv(path, index=False, encoding="utf-8-sig")

@@ -24,7 +24,7 @@ from evojax_es.study.problems import checked_problems
 from evojax_es.study.race import Race, schedule
 from evojax_es.study.sweep import Series, Sweep, sweep_of_series
 
-_OPTIONS = ("target", "patience", "x0", "track", "devices", "executor", "progress")
+_OPTIONS = ("target", "patience", "x0", "track", "devices", "workers", "executor", "record", "progress")
 # With static fields a round is split among programs, so its blocks are smaller, or most of them would be padding.
 _MOST_SPLITS = 4
 _CALL = "tuning.sha256"
@@ -54,7 +54,8 @@ def tune(
         evaluations: The budget of each run.
         seed: The same seed repeats the tuning.
         checkpoint: A folder that keeps the work done. The same call goes on from it.
-        **options: `target`, `patience`, `x0`, `track`, `devices`, `executor` and `progress`, as in `sweep`.
+        **options: `target`, `patience`, `x0`, `track`, `devices`, `workers`, `executor`, `record` and `progress`,
+            as in `sweep`.
             Of runs that reach the target, the one with fewer evaluations is better.
 
     Example:

@@ -1,7 +1,6 @@
 """One objective over integers or categoricals, or over several kinds of variables."""
 
-from evojax_es.algorithms.auto.resources import Resources
-from evojax_es.algorithms.auto.workers import for_workers
+from evojax_es.algorithms.auto.resources import Resources, fitted
 from evojax_es.algorithms.distributions.cma import CMAES, MOST_FOR_A_FULL_COVARIANCE
 from evojax_es.algorithms.mixed.catcma import CatCMA
 from evojax_es.algorithms.mixed.portfolio import MixedPortfolio
@@ -22,10 +21,10 @@ def choose(task: Task, resources: Resources) -> Algorithm:
         # MMES alone holds integers as such, and so reaches each value of any range in 32 bits too.
         low, high = layout.integer_bounds
         if (high.astype(float) - low).max() > _WIDEST_IN_FLOAT32:
-            return for_workers(MMES(), task, resources)
+            return fitted(MMES(), task, resources)
     if task.stochastic or layout.count() > MOST_FOR_A_FULL_COVARIANCE:
-        return for_workers(CatCMA(), task, resources)
+        return fitted(CatCMA(), task, resources)
     if evaluations and evaluations <= _MOST_EVALUATIONS_FOR_TPE and not TPE().misfit(task):
         offspring = max(min(resources.workers, evaluations // _FEWEST_GENERATIONS), 2)
         return TPE(offspring=offspring, random_points=min(TPE.random_points, evaluations // 3))
-    return for_workers(MixedPortfolio(), task, resources)
+    return fitted(MixedPortfolio(), task, resources)

@@ -1,7 +1,6 @@
 """One stochastic objective over reals."""
 
-from evojax_es.algorithms.auto.resources import Resources
-from evojax_es.algorithms.auto.workers import for_workers
+from evojax_es.algorithms.auto.resources import Resources, fitted
 from evojax_es.algorithms.distributions.cma import MOST_FOR_A_FULL_COVARIANCE, SepCMAES
 from evojax_es.algorithms.distributions.lra import LRACMAES
 from evojax_es.algorithms.growing.restarts import Restarts
@@ -12,5 +11,5 @@ from evojax_es.core.task import Task
 def choose(task: Task, resources: Resources) -> Algorithm:
     """The algorithm for such a task."""
     if task.layout.count() > MOST_FOR_A_FULL_COVARIANCE:
-        return Restarts(for_workers(SepCMAES(), task, resources))
-    return for_workers(LRACMAES(), task, resources)
+        return Restarts(fitted(SepCMAES(), task, resources))
+    return fitted(LRACMAES(), task, resources)

@@ -1,7 +1,6 @@
 """One objective over reals, without noise."""
 
-from evojax_es.algorithms.auto.resources import Resources
-from evojax_es.algorithms.auto.workers import for_workers
+from evojax_es.algorithms.auto.resources import Resources, fitted
 from evojax_es.algorithms.distributions.cma import CMAES, MOST_FOR_A_FULL_COVARIANCE, SepCMAES
 from evojax_es.algorithms.growing.restarts import Restarts
 from evojax_es.algorithms.portfolio.portfolio import Portfolio
@@ -21,6 +20,6 @@ def choose(task: Task, resources: Resources) -> Algorithm:
     # A long run has little use for the smallest populations, and takes fewer batches without them.
     thresholds = _LONG_RUNS if n > _FEW_VARIABLES else (_LONG_WITH_FEW, *_LONG_RUNS[1:])
     size = inner.resolve(task).offspring * 2 ** sum((evaluations or 0) >= long * n for long in thresholds)
-    inner = for_workers(inner.replace(offspring=size), task, resources)
+    inner = fitted(inner.replace(offspring=size), task, resources)
     # A budget that ends within the first gradient would bring no step at all.
     return Restarts(inner) if evaluations and evaluations < n + _BESIDE_THE_PROBES else Portfolio(inner, workers)

@@ -1,5 +1,6 @@
 """What a run has to spend, and a population that fits it."""
 
+import math
 from typing import Any, NamedTuple
 
 from evojax_es.core.algorithm import Algorithm
@@ -25,10 +26,13 @@ def planned_resources(array: Any, otherwise: Resources) -> Resources:
 
 
 def fitted[A: Algorithm](algorithm: A, task: Task, resources: Resources) -> A:
-    """The algorithm with a population that leaves the budget room for generations."""
-    if (evaluations := resources.evaluations) is None:
-        return algorithm
-    size = max(evaluations // _GENERATIONS_WANTED, min(_SMALL_POPULATION, evaluations // _FEWEST_GENERATIONS), 2)
-    if size >= algorithm.resolve(task).batch_size:
+    """The algorithm with a population that leaves the budget room for generations, and no worker idle."""
+    usual = size = algorithm.resolve(task).batch_size
+    if evaluations := resources.evaluations:
+        wanted = max(evaluations // _GENERATIONS_WANTED, min(_SMALL_POPULATION, evaluations // _FEWEST_GENERATIONS), 2)
+        size = min(size, wanted)
+    if (evaluations or math.inf) >= resources.workers * _FEWEST_GENERATIONS:
+        size += -size % resources.workers
+    if size == usual:
         return algorithm
     return algorithm.replace(**{"population" if hasattr(algorithm, "population") else "offspring": size})

@@ -76,7 +76,7 @@ class MixedPortfolio(Algorithm):
 
     def propose(self, key: Array, task: Task, search: MixedPortfolioState) -> Batch:
         # Each is traced once, for the shapes of its notes and for its branch.
-        proposals = (
+        proposals: tuple[Any, ...] = (
             jax.jit(partial(self._catcma(task).propose, key, task, search.catcma)),
             jax.jit(partial(self._rival(task).propose, key, task, search.rival)),
         )

@@ -17,6 +17,7 @@ import jax
 from evojax_es.core.fields import refusal
 from evojax_es.running import hosts
 from evojax_es.running.checkpoints import format1
+from evojax_es.running.checkpoints.store import Store
 from evojax_es.storage import archive
 
 UNNAMED = ""  # the problem of a run, or of a sweep over one
@@ -46,11 +47,23 @@ def opened(path: archive.FilePath | None, is_shared: Callable[[], bool]) -> Iter
     with contextlib.ExitStack() as stack:
         take_up = functools.partial(_lock_and_read, Path(path), stack)
         if jax.process_count() > 1 and is_shared():
-            yield Checkpoint(
-                Path(path), hosts.from_the_first("the checkpoint", take_up), is_ours=not jax.process_index()
-            )
+            file = Checkpoint(Path(path), hosts.from_the_first("the checkpoint", take_up), not jax.process_index())
         else:
-            yield Checkpoint(Path(path), take_up(), is_ours=True)
+            file = Checkpoint(Path(path), take_up(), is_ours=True)
+        yield stack.enter_context(contextlib.closing(file))
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a job that is running has this checkpoint."""
+    try:
+        with filelock.FileLock(lock, blocking=False) if (lock := _lock_of(path)).exists() else contextlib.nullcontext():
+            return False
+    except filelock.Timeout:
+        return True
+
+
+def _lock_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
 
 
 def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | None:
@@ -58,7 +71,7 @@ def _lock_and_read(path: Path, stack: contextlib.ExitStack) -> dict[str, Any] | 
         raise ValueError(f"checkpoint must be in a folder that exists and can be written to, got {str(path)!r}")
     try:
         # The system frees this lock when its holder dies, so a kill leaves nothing to clear away.
-        stack.enter_context(filelock.FileLock(lock := path.with_name(f".{path.name}.lock"), blocking=False))
+        stack.enter_context(filelock.FileLock(lock := _lock_of(path), blocking=False))
     except filelock.Timeout:
         raise ValueError(f"{path} is the checkpoint of a job that is still running: use another path") from None
     stack.callback(_remove, lock)
@@ -81,6 +94,18 @@ class Checkpoint:
         self.path, self.content, self._is_ours = path, content, is_ours
         self.headers = headers_of(content)
         self._saved_at, self._cost, self._has_warned = time.perf_counter(), 0.0, False
+        self._store: Store | None = None
+
+    def store(self) -> Store | None:
+        """Of host evaluations. Of a shared job, only the first host has one."""
+        if self._is_ours and not self._store:
+            self._store = Store.beside(self.path)
+        return self._store
+
+    def close(self) -> None:
+        """Once the job has ended."""
+        if self._store:
+            self._store.close()
 
     def is_due(self, a_block_has_ended: bool) -> bool:
         """Now and then, and after each block, as long as saving takes only a small share of the time."""
@@ -93,6 +118,8 @@ class Checkpoint:
         try:
             if self._is_ours:
                 archive.write(self.path, gathered)
+                if self._store:
+                    self._store.note_the_checkpoint()
         except OSError as error:
             if not self._has_warned:
                 warnings.warn(f"the run goes on, but its checkpoint is behind: {error.strerror}", stacklevel=1)

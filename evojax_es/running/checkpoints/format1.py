@@ -112,14 +112,14 @@ def identity(content: dict[str, Any], setup: "Setup", seeds: np.ndarray, ours: d
 
 def doubt_about_objective(content: dict[str, Any], setup: "Setup") -> str | None:
     """Format 1 stored no probes, but its answers are some. They cannot vouch for constraints, noise or levels."""
-    from evojax_es.loop.result import Result
+    from evojax_es.loop.opening import result_from
     from evojax_es.running.checkpoints.probes import Probe, Probes, answer_of, difference
 
     task, probes = setup.task, Probes(setup)
     cannot_tell = "format 1, which cannot show that the problem is the same"
     if task.stochastic or not set(task.layout.kinds) <= {"real", "bits"}:
         return cannot_tell
-    result = Result.from_plain(content["blocks"][0]["result"], like=setup.problem)
+    result = result_from(content["blocks"][0]["result"], like=setup.problem)
     now = probes.at(answer_of(task.layout, result.x, task.objectives))
     if now.values.size > task.objectives:
         return cannot_tell

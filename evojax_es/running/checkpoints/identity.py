@@ -24,13 +24,13 @@ _DATA = int, float, str, dict, list, tuple, np.ndarray, np.generic, jax.Array
 
 def of(setup: Setup, seeds: np.ndarray, call: str, may_grow: bool = False) -> dict[str, Any]:
     """Each thing that must not change. The budget may, and so may the algorithms and seeds of what may grow."""
-    task, form = setup.task, setup.task.layout.form
+    task, known = setup.task, setup.known
     algorithms = [] if may_grow else [algorithm.resolve(task) for algorithm, _ in setup.configurations]
-    paths = form.structure.unflatten(range(form.structure.num_leaves))
+    paths = task.layout.form.numbered()
     return {
         CALL: call,
         "problem": digest((paths, task.layout.spaces, task.maximize, task.stochastic, setup.carry)),
-        "x0": digest(setup.x0),
+        "x0": digest((setup.x0, known.arrays, known.objectives) if known else setup.x0),
         "state": digest(setup.state),
         "algorithm": digest(algorithms),
         "seed": digest(None if may_grow else seeds),
@@ -72,7 +72,7 @@ def _parts(value: Any, functions_seen: set[int]) -> Iterator[Any]:
         # However its bounds were written.
         bounds = [np.broadcast_to(bound, value.shape) for bound in (value.low, value.high)]
         items: Any = enumerate(
-            [type(value).__name__, *bounds, getattr(value, "log", None), getattr(value, "scale", None)]
+            [type(value).__name__, *bounds, *((value.log, value.scale) if isinstance(value, Real) else (None, None))]
         )
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         # Fields that were left out add nothing, so a later release may bring new ones.

@@ -6,6 +6,7 @@ import numpy as np
 
 from evojax_es.running.checkpoints import format1, identity
 from evojax_es.running.checkpoints.probes import Probes, answer_of
+from evojax_es.running.checkpoints.store import Shelf
 from evojax_es.running.setup import Setup
 
 
@@ -39,8 +40,29 @@ class Ownership:
                     way = f", or pass precision={theirs[what]} to Problem" * (what == "precision")
                     if is_old and call == "sweep" and what in ("seed", "algorithm"):
                         way = ", or to grow it, first repeat its own call with a larger budget"
+                    what += " or known" * (what == "x0" and setup.problem.host)
                     raise self._refusal(f"another {what}", "use another path" + way)
             self._check_objective(stored)
+        self.shelf = self._shelf() if setup.keeps_a_store else None
+
+    def _shelf(self) -> Shelf | None:
+        """Before the checkpoint is first written, the store itself must show that it is this problem's."""
+        setup = self._setup
+        assert setup.checkpoint is not None
+        if not (store := setup.checkpoint.store()):
+            return None
+        if not setup.stored and (stored := store.header(setup.name)):
+            self._path = store.path
+            for what in ("problem", "precision"):
+                if stored["identity"][what] != self._identity[what]:
+                    raise self._refusal(f"another {what}", "use another path")
+            self._check_objective(stored)
+        return Shelf(store, setup.name, setup.task.layout.form, setup.task.names, self._header_with)
+
+    def _header_with(self, *evaluated: Any) -> dict[str, Any]:
+        probes = Probes(self._setup)
+        probes.observe(*evaluated)
+        return self._header(self.probes and probes.plain(None))
 
     def _refusal(self, whose: str, way: str) -> Refusal:
         return Refusal(self._path, whose + f" under the name {self._setup.name!r}" * bool(self._setup.name), way)
@@ -71,7 +93,12 @@ class Ownership:
     def header(self, answers: Any) -> dict[str, Any]:
         """For the file, given the `x` of some runs."""
         setup = self._setup
-        probes = self.probes and self.probes.plain(answer_of(setup.task.layout, answers, setup.task.objectives))
+        return self._header(
+            self.probes and self.probes.plain(answer_of(setup.task.layout, answers, setup.task.objectives))
+        )
+
+    def _header(self, probes: Any) -> dict[str, Any]:
+        setup = self._setup
         return {
             "identity": self._identity,
             "version": setup.problem.version,

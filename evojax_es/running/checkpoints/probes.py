@@ -109,8 +109,12 @@ class Probes:
 
     def difference(self) -> str | None:
         """Where the objective no longer gives the stored values, if anywhere."""
-        stored = self._best + self._fixed
+        problem, stored = self._setup.problem, self._best + self._fixed
         again = [self.at(probe.arrays, probe.key).values for probe in stored]
+        # A simulator that sometimes crashes may do so now, or have done so then. One success on both sides will do.
+        valid = [i for i, new in enumerate(again) if np.isfinite(new).any() and np.isfinite(stored[i].values).any()]
+        if valid and (problem.catch or problem.timeout or self._setup.executor):
+            stored, again = [stored[i] for i in valid], [again[i] for i in valid]
         return difference(self._setup.task.layout, stored, again)
 
 
@@ -144,7 +148,7 @@ def answer_of(layout: Layout, x: Any, objectives: int) -> list[Any]:
     """The arrays of one point among the answers of a block's runs."""
     place = (0,) * (1 + (objectives > 1))
     point = jax.tree.map(lambda leaf: leaf[place] if hasattr(leaf, "dtype") else leaf, x)
-    return _row(points.check_batch(layout, point, "x", single=True), 0)
+    return _row(points.check_batch(layout.replace(form=layout.form._replace(labels=())), point, "x", single=True), 0)
 
 
 def _text(values: np.ndarray) -> str:

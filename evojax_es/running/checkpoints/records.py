@@ -9,7 +9,7 @@ from evojax_es.core import uint64
 from evojax_es.core.arrays import by_path, map_arrays
 from evojax_es.core.extras import Extras
 from evojax_es.loop import lockstep, tracking
-from evojax_es.loop.result import Result
+from evojax_es.loop.opening import result_from
 from evojax_es.running import hosts
 from evojax_es.running.block import Block
 from evojax_es.storage import templates
@@ -57,13 +57,16 @@ def restore(block: Block, stored: dict[str, Any]) -> None:
     with setup.context():
         like = jax.eval_shape(lockstep.finish, block.algorithm, block.job, None, block.seed_words, blank)
     plain, books = map_arrays(lambda array: array[block.rows, ...], (stored["result"], resume["books"]))
-    result = Result.from_plain(plain, like)
+    result = result_from(plain, like)
     search = {_IN_THE_RESULT + path: leaf for path, leaf in by_path(result.state.search).items()}
     runs = block.runs = templates.overlay(blank, books | search)
     block.seconds_spent = resume["seconds"]
     if resume["ended_under"] == repr(setup.budget) and (resume["tracked"] or setup.track is None):
         block.result = result
         return
+    if result.record:
+        record = result.record._replace(arrays=setup.task.layout.form.arrays(result.record.arrays))
+        block.take_up(record, int(runs.progress.generation))
     for index, name in enumerate(("evaluations", "generations")):
         if (made := uint64.read(runs.progress.counts)[..., index].max()) > uint64.read(getattr(block.job.limits, name)):
             raise ValueError(f"the checkpoint has made {made:,} {name}, beyond this budget: ask for at least as many")

@@ -1,6 +1,7 @@
 """Plots of a `Study`, a `Sweep`, a `Result` or a map. Each draws on matplotlib axes, new or given, and returns them."""
 
 from evojax_es.study.plots.curves import convergence, populations
+from evojax_es.study.plots.evaluations import evaluations
 from evojax_es.study.plots.fields import effects
 from evojax_es.study.plots.grids import heatmap, visits
 from evojax_es.study.plots.maps import components, designs, hits, labels, u_matrix
@@ -13,6 +14,7 @@ __all__ = [
     "designs",
     "ecdf",
     "effects",
+    "evaluations",
     "fronts",
     "heatmap",
     "hits",

@@ -1,4 +1,4 @@
-"""A result's values under the names that the user gave them, as columns of a table."""
+"""Arrays under the names that the user gave them, as columns of a table."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -8,16 +8,25 @@ import jax
 import numpy as np
 
 from evojax_es.core.arrays import is_key
-from evojax_es.loop.history import History
-from evojax_es.loop.result import Result
 
 # Columns by their kind, such as "constraint", and the user's name.
 Named = dict[tuple[str, str], np.ndarray]
 
-OF_THE_OBJECTIVES = ("best", "mean", "running_mean")  # in a history
-
 # A file holds a named tuple or a dataclass as a dict with keys like these.
 _STORED_PATH = re.compile(r"(\.\w+|\[[^]]+\])+")
+
+
+def of_leaves(tree: Any, root: str) -> list[str]:
+    """Names such as `length`, `episode.length` or `root[0]`, the same before and after saving."""
+    paths = ("".join(map(_step, path)) for path, _ in jax.tree.leaves_with_path(tree))
+    return [path[1:] if path.startswith(".") else root + path for path in paths]
+
+
+def _step(entry: Any) -> str:
+    key = getattr(entry, "key", None)
+    if not isinstance(key, str):
+        return str(entry)
+    return re.sub(r"\['(.*?)'\]", r".\1", key) if _STORED_PATH.fullmatch(key) else f".{key}"
 
 
 def elements(name: str, array: Any, axes: int = 1) -> dict[str, np.ndarray]:
@@ -27,16 +36,9 @@ def elements(name: str, array: Any, axes: int = 1) -> dict[str, np.ndarray]:
 
 
 def aux_leaves(aux: Any) -> dict[str, np.ndarray]:
-    """Its arrays by names such as `length`, `episode.length` or `aux[0]`, the same before and after saving."""
-    paths = {"".join(map(_step, path)): leaf for path, leaf in jax.tree.leaves_with_path(aux) if not is_key(leaf)}
-    return {path[1:] if path.startswith(".") else "aux" + path: np.asarray(paths[path]) for path in sorted(paths)}
-
-
-def _step(entry: Any) -> str:
-    key = getattr(entry, "key", None)
-    if not isinstance(key, str):
-        return str(entry)
-    return re.sub(r"\['(.*?)'\]", r".\1", key) if _STORED_PATH.fullmatch(key) else f".{key}"
+    """Its arrays by name."""
+    leaves = dict(zip(of_leaves(aux, "aux"), jax.tree.leaves(aux), strict=True))
+    return {name: np.asarray(leaves[name]) for name in sorted(leaves) if not is_key(leaves[name])}
 
 
 def scalar_aux(aux: Any, axes: int) -> Named:
@@ -49,17 +51,16 @@ def objectives(names: Collection[str] | None, f: np.ndarray) -> Named:
     return {("objective", name): f[..., i] if len(names or ()) > 1 else f for i, name in enumerate(names or ())}
 
 
-def extras(result: Result, axes: int) -> Named:
-    """The named constraints and equalities and the scalar `aux`, of a result whose arrays have so many axes of rows."""
+def extras(values: Any, failed: np.ndarray) -> Named:
+    """The constraints, equalities and scalar `aux` of a `Result` or an `Evaluation`, whose rows may have failed."""
     columns = {
         (kind, label): column
-        for kind, values in (("constraint", result.constraints), ("equality", result.equalities))
-        for name, array in (values or {}).items()
-        for label, column in elements(str(name), array, axes).items()
+        for kind, part in (("constraint", values.constraints), ("equality", values.equalities))
+        for name, array in (part if isinstance(part, dict) else {} if part is None else {kind: part}).items()
+        for label, column in elements(str(name), array, failed.ndim).items()
     }
-    columns |= scalar_aux(result.aux, axes)
+    columns |= scalar_aux(values.aux, failed.ndim)
     # A failed evaluation may have given none, and blanks must not pass for values.
-    failed = np.isinf(np.asarray(result.violation))
     return {name: np.where(failed, np.nan, column) for name, column in columns.items()} if failed.any() else columns
 
 
@@ -72,8 +73,3 @@ def apart_from(taken: Collection[str], named: Mapping[tuple[str, str], Any]) -> 
             label = f"{kind}.{label}"
         columns[label] = column
     return columns
-
-
-def in_history(history: History) -> list[str]:
-    """The names of its own columns, which `aux` cannot have."""
-    return ["generations", "evaluations", *history.values]
