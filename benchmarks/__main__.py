@@ -23,7 +23,7 @@ OTHERS = {
     "studies": ("cma", "modcma", "cocoex"),
 }
 OTHERS |= dict.fromkeys(("networks", "learning"), ("evosax", "flax"))
-OTHERS |= {"tuning": ("optuna",)}
+OTHERS |= {"simulators": (), "tuning": ("optuna",)}
 TABLES = (*TIMED, *OTHERS)
 ON_A_CARD = ("gpu-sweeps", "gpu-fronts", "gpu-others")
 
