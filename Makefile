@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST = $(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadgroup
+# The compiler makes many small allocations, which took over a quarter of the tests' time with glibc's defaults.
+test contract accelerator kernels: export GLIBC_TUNABLES ?= glibc.malloc.tcache_count=65535:glibc.malloc.mxfast=0
 # These test the code that users get from the compiler. The others compile quickly, without its optimizations.
 KERNEL_TESTS = tests/kernels tests/test_operators.py tests/test_bit_operators.py tests/test_pareto.py tests/test_som.py
 # Set LOWEST=1, with a VENV of its own, to install each runtime dependency at its lower bound.
@@ -11,12 +13,12 @@ LOWEST ?=
 demo: $(VENV)/has-package
 	$(VENV)/bin/python examples/sweep.py
 
-test: contract kernels
+test: kernels
 	QUICK_COMPILE=1 $(PYTEST) tests $(addprefix --ignore ,tests/contract $(KERNEL_TESTS))
+	QUICK_COMPILE= $(PYTEST) tests/contract -m optimized
 
 contract: $(VENV)/has-test
 	QUICK_COMPILE=1 $(PYTEST) tests/contract -m "not optimized"
-	QUICK_COMPILE= $(PYTEST) tests/contract -m optimized
 
 accelerator: $(VENV)/has-test
 	QUICK_COMPILE=1 ACCELERATOR_SHAPES=1 $(PYTEST) tests/contract -m essential
