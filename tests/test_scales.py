@@ -152,6 +152,6 @@ def test_the_default_fits_the_budget(space, budget):
 
 def test_a_default_goes_on_from_its_checkpoint_with_a_larger_budget(tmp_path):
     problem, path = es.Problem(lambda x: float(np.sum(x)), es.Bits(12), host=True), tmp_path / "run.npz"
-    first, longer = (es.run(problem, evaluations=budget, checkpoint=path) for budget in (60, 333))
+    first, longer = (es.run(problem, evaluations=budget, checkpoint=path, record=False) for budget in (60, 333))
     assert longer.algorithm.batch_size == first.algorithm.batch_size
     assert longer.evaluations > 320

@@ -63,7 +63,7 @@ def test_an_interrupted_study_goes_on(study, tmp_path):
 
     def interrupting(x):
         calls.append(x)
-        if len(calls) == 150:
+        if len(calls) == study["ones"].evaluations[0, 0] + 3:
             raise KeyboardInterrupt
         return float(np.sum(x))
 
