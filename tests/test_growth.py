@@ -33,8 +33,9 @@ def sweep(problems="ab", steps=(0.1, 0.3), seeds=(0, 1), generations=3, **option
     """It, and the evaluations that it took."""
     calls.clear()
     problems = {name: PROBLEMS[name] for name in problems} if isinstance(problems, str) else problems
-    grid = {"step_size": steps}
-    return es.sweep(problems, es.DES(4), grid=grid, seeds=seeds, generations=generations, **options), len(calls)
+    # Without a record, no run takes from the store what another has paid for.
+    options |= {"grid": {"step_size": steps}, "record": False}
+    return es.sweep(problems, es.DES(4), seeds=seeds, generations=generations, **options), len(calls)
 
 
 def assert_same(ours, theirs):

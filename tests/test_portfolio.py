@@ -149,7 +149,8 @@ def test_auto_follows_the_size_the_budget_and_the_workers():
         return type(chosen.inner), chosen.batch_size
 
     assert [inner(), inner(budget=48), inner(budget=10**5)] == [(es.CMAES, size) for size in (10, 6, 40)]
-    assert [inner(workers=4), inner(workers=64), inner(workers=64, budget=640)] == [(es.CMAES, k) for k in (12, 64, 32)]
+    assert [inner(workers=4), inner(workers=64), inner(workers=64, budget=400)] == [(es.CMAES, k) for k in (12, 64, 20)]
+    assert inner(workers=64, budget=640) == (es.CMAES, 64)
     assert [inner(size=2, budget=budget) for budget in (999, 1000)] == [(es.CMAES, 6), (es.CMAES, 12)]
     assert inner(size=200) == (es.SepCMAES, 19)
 

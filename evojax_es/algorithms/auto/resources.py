@@ -27,7 +27,8 @@ def planned_resources(array: Any, otherwise: Resources) -> Resources:
 
 def fitted[A: Algorithm](algorithm: A, task: Task, resources: Resources) -> A:
     """The algorithm with a population that leaves the budget room for generations, and no worker idle."""
-    usual = size = algorithm.resolve(task).batch_size
+    usual = algorithm.resolve(task).batch_size
+    size = usual + -usual % resources.workers
     if evaluations := resources.evaluations:
         wanted = max(evaluations // _GENERATIONS_WANTED, min(_SMALL_POPULATION, evaluations // _FEWEST_GENERATIONS), 2)
         size = min(size, wanted)
