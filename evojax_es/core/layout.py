@@ -233,6 +233,10 @@ class Layout(Node):
 
         return [value_of(space) for space in self.spaces]
 
+    def without_fixed(self, arrays: Sequence[Any]) -> list[Any]:
+        """An array for each space, with `None` for those that `like` passes through."""
+        return [None if space.kind == "fixed" else one for space, one in zip(self.spaces, arrays, strict=True)]
+
     def assemble(self, arrays: Sequence[Any]) -> Any:
         """Put the arrays of `decode` into the user's structure."""
         return self.form.assemble(arrays)

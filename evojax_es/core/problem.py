@@ -215,8 +215,7 @@ def check_rows(values: Evaluation, rows: int) -> None:
 
 def received(layout: Layout) -> list[Any]:
     """For each space, the shape and dtype that the objective receives, or `None` if `like` passes it through."""
-    shapes = _one_point.eval_shape(layout)
-    return [None if space.kind == "fixed" else one for space, one in zip(layout.spaces, shapes, strict=True)]
+    return layout.without_fixed(_one_point.eval_shape(layout))
 
 
 @jax.jit

@@ -82,13 +82,13 @@ class Evaluator(Node):
         return self._of_arrays(layout, words, carry, layout.decode(variables))
 
     def _of_arrays(self, layout: Layout, words: Array | None, carry: Any, arrays: list[Any]) -> Evaluation:
-        arrays, words = _searched(layout, arrays), words if self.takes_key else None
+        arrays, words = layout.without_fixed(arrays), words if self.takes_key else None
         if 0 in self.objectives:
             return jax.vmap(lambda row: self.objectives[0](row, words, carry))(arrays)
         return self.objectives[len(jax.tree.leaves(arrays)[0])](arrays, words, carry)
 
     def _of_factored(self, layout: Layout, words: Array | None, carry: Any, arrays: list[Any]) -> Evaluation:
-        arrays, words = _searched(layout, arrays), words if self.takes_key else None
+        arrays, words = layout.without_fixed(arrays), words if self.takes_key else None
         return rewriting.call_on_rows(self.objectives[0], arrays, words, carry)
 
     def next_carry(self, carry: Any, values: Evaluation) -> Any:
@@ -97,10 +97,6 @@ class Evaluator(Node):
             return carry
         new = self.updates[len(values.objectives)](carry, carries.mended(values))
         return where(carries.succeeded(values).any(), new, carry)
-
-
-def _searched(layout: Layout, arrays: list[Any]) -> list[Any]:
-    return [None if space.kind == "fixed" else one for space, one in zip(layout.spaces, arrays, strict=True)]
 
 
 class TracedProblem:

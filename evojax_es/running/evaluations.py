@@ -11,7 +11,7 @@ from evojax_es.core.comparison import Evaluation
 from evojax_es.core.values import join
 from evojax_es.evaluation.host import Columns, HostEvaluator, Part, row_count, rows_of
 from evojax_es.running.checkpoints.store import Shelf
-from evojax_es.running.recorder import Recorder, keys_of
+from evojax_es.running.recorder import Recorder, keys_of, unseen_rows
 
 
 def with_flat_aux(values: Evaluation) -> Evaluation:
@@ -35,8 +35,7 @@ class Evaluations:
         keys, seen = keys_of(columns), recorder.rows if recorder.spares_repeats else None
         if seen is None or (seen.keys().isdisjoint(keys) and len(set(keys)) == count):
             return self._of_new(columns, keys, words, carry, generation), range(count)
-        firsts = {key: row for row, key in reversed(list(enumerate(keys))) if key not in seen}
-        if new := sorted(firsts.values()):
+        if new := unseen_rows(keys, seen):
             self._of_new(rows_of(columns, new), [keys[row] for row in new], words, carry, generation)
         rows, record = np.array([seen[key] for key in keys]), recorder.record
         assert record is not None

@@ -109,8 +109,7 @@ class HostBlock(Block):
             seeding.alias(self, self.recorder)
 
     def _columns(self, inputs: Inputs) -> list[Any]:
-        pairs = zip(inputs.arrays, self.job.task.layout.spaces, strict=True)
-        return [None if space.kind == "fixed" else np.asarray(array) for array, space in pairs]
+        return [None if one is None else np.asarray(one) for one in self.job.task.layout.without_fixed(inputs.arrays)]
 
     def values_of(self, columns: Columns, words: Any, carry: Any) -> tuple[Evaluation, Sequence[int]]:
         """The values of these candidates, and the rows that count as evaluations."""

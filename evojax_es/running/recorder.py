@@ -1,7 +1,7 @@
 """Keeping the record of a run as it grows, and finding in it the designs that need no second evaluation."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +24,11 @@ def keys_of(columns: Columns) -> list[bytes]:
     parts = [np.ascontiguousarray(one).reshape(rows, -1).view(np.uint8) for one in columns if one is not None]
     table = np.hstack(parts) if parts[1:] else parts[0]
     return table.view(f"V{table.shape[1]}").ravel().tolist()
+
+
+def unseen_rows(keys: Sequence[bytes], seen: Container[bytes]) -> list[int]:
+    """The first row of each design that has not been seen, in their order."""
+    return sorted({key: row for row, key in reversed(list(enumerate(keys))) if key not in seen}.values())
 
 
 def _forms(arrays: Sequence[np.ndarray]) -> list[Any]:

@@ -12,7 +12,7 @@ from evojax_es.core.layout import Layout, Variables
 from evojax_es.evaluation.compiled import Request
 from evojax_es.evaluation.host import rows_of
 from evojax_es.loop.record import KNOWN, violations
-from evojax_es.running.recorder import Recorder, keys_of
+from evojax_es.running.recorder import Recorder, keys_of, unseen_rows
 from evojax_es_kernels import random
 from evojax_es_kernels.platform import compiled
 
@@ -30,8 +30,7 @@ def _encoded(layout: Layout, arrays: list[Any]) -> Variables:
 
 @compiled()
 def _decoded(layout: Layout, variables: Variables) -> list[Any]:
-    pairs = zip(layout.spaces, layout.decode(variables), strict=True)
-    return [None if space.kind == "fixed" else array for space, array in pairs]
+    return layout.without_fixed(layout.decode(variables))
 
 
 @compiled()
@@ -50,8 +49,7 @@ def with_known(block: "HostBlock", request: Request, words: Any) -> tuple[Reques
     assert recorder is not None
     spares = block.call(_with_spares, task.layout, request.variables, block.seed_words)
     candidates, taken = jax.device_get(block.call(_decoded, task.layout, spares)), keys_of(known.arrays)
-    firsts = {key: row for row, key in reversed(list(enumerate(keys_of(candidates))))}
-    unknown = sorted(firsts[key] for key in firsts.keys() - {*taken, *_keys_as_searched(block, known.arrays)})
+    unknown = unseen_rows(keys_of(candidates), {*taken, *_keys_as_searched(block, known.arrays)})
     if not unknown:
         raise ValueError("known has every design that was drawn from the space, so there is nothing left to search")
     first_rows, budget = setup.first_rows(block.algorithm), int(uint64.read(block.job.limits.evaluations))

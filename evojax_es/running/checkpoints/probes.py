@@ -68,8 +68,7 @@ class Probes:
 
     def observe(self, columns: Sequence[Any], key: Any, values: Evaluation) -> None:
         """Take in a batch that a host objective has evaluated."""
-        layout = self._setup.task.layout
-        columns = [None if s.kind == "fixed" else column for s, column in zip(layout.spaces, columns, strict=True)]
+        columns = self._setup.task.layout.without_fixed(columns)
         table, words = _flat(values.replace(aux=None)), _FIXED_KEY if key is None else np.asarray(random.words_of(key))
         losses = self._losses(table, values)
         best = Probe(_row(columns, row := int(np.lexsort(losses.T[::-1])[0])), words, table[row])
@@ -195,8 +194,7 @@ def _toward_random_points(layout: Layout, answer: list[Any] | None, shares: Any)
             move = share * (other.astype(float) - one.astype(float))
             whole = jnp.where(is_taken, jnp.sign(move) * jnp.ceil(abs(move)), 0)
             mixed[kind] = one + (move if kind == "real" else whole).astype(one.dtype)
-    arrays = layout.decode(layout.confine(Variables(**mixed)))
-    return [None if space.kind == "fixed" else array for space, array in zip(layout.spaces, arrays, strict=True)]
+    return layout.without_fixed(layout.decode(layout.confine(Variables(**mixed))))
 
 
 @compiled()
